@@ -1,0 +1,1 @@
+"""Speed, memory and quality beside peers. Each module runs as `python -m benchmarks.NAME`."""

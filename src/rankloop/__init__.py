@@ -1,0 +1,54 @@
+"""Audit, train, evaluate and test search and recommendation rankings."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rankloop.api.analysis import analyze as analyze
+    from rankloop.api.auditing import audit as audit
+    from rankloop.api.evaluation import evaluate as evaluate
+    from rankloop.api.exporting import export as export
+    from rankloop.api.reporting import report as report
+    from rankloop.api.scoring import rank as rank
+    from rankloop.api.simulation import simulate as simulate
+    from rankloop.api.training import train as train
+    from rankloop.core.data import RankingData as RankingData
+    from rankloop.core.errors import InputError as InputError
+    from rankloop.online.experiments import assign as assign
+    from rankloop.online.interleaving import Page as Page
+    from rankloop.online.interleaving import interleave as interleave
+    from rankloop.ranking.model import Model as Model
+    from rankloop.ranking.model import load as load
+    from rankloop.readers.judgments import read as read
+
+# Names are imported on first use, so that `import rankloop` and `rankloop --help` are instant.
+_HOMES = {
+    "InputError": "core.errors",
+    "Model": "ranking.model",
+    "Page": "online.interleaving",
+    "RankingData": "core.data",
+    "analyze": "api.analysis",
+    "assign": "online.experiments",
+    "audit": "api.auditing",
+    "evaluate": "api.evaluation",
+    "export": "api.exporting",
+    "interleave": "online.interleaving",
+    "load": "ranking.model",
+    "rank": "api.scoring",
+    "read": "readers.judgments",
+    "report": "api.reporting",
+    "simulate": "api.simulation",
+    "train": "api.training",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rankloop' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"rankloop.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,43 @@
+"""The `rankloop` command."""
+
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rankloop.cli import commands
+from rankloop.core.errors import InputError
+from rankloop.core.results import printable
+
+
+class _Mistake(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise _Mistake(printable(str(error))) from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rankloop")
+def main() -> None:
+    """Audit, train, evaluate and test search and recommendation rankings.
+
+    New here? Run `rankloop demo`.
+    """

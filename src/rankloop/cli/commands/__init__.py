@@ -1,0 +1,1 @@
+"""A file per command, each defining `command`: parse, call, print."""

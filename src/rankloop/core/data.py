@@ -1,0 +1,116 @@
+"""A table of judgments in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Block, Floats, Ints
+from rankloop.core.errors import InputError
+from rankloop.core.schema import Schema
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a table came from, and which of its columns were used as what."""
+
+    name: str = "the table"
+    query: str | None = None
+    doc: str | None = None
+    label: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Columns that are not features, each with the reason."""
+    notes: tuple[str, ...] = ()
+    absent_is_zero: bool = False
+    """True for LETOR files, which do not write the features that are zero."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RankingData:
+    """Rows grouped by query: query `q` holds the rows `offsets[q]:offsets[q + 1]`.
+
+    Queries come in order of first appearance, and a query's rows keep their order in the input.
+    """
+
+    features: Block
+    schema: Schema
+    labels: Floats | None
+    offsets: Ints
+    query_ids: pl.Series
+    """Text, one per query."""
+    doc_ids: pl.Series | None
+    """Text, one per row."""
+    input_rows: Ints
+    """For each row, its place in the input, from 0."""
+    kept: Mapping[str, pl.Series] = field(default_factory=dict)
+    """Columns held exactly, one value per row: scores in float64, and columns to slice by."""
+    origin: Origin = field(default_factory=Origin)
+
+    @property
+    def rows(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def queries(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def __repr__(self) -> str:
+        return (
+            f"RankingData({self.origin.name}: {self.rows:,} rows, {self.queries:,} queries, "
+            f"{len(self.schema.names):,} features)"
+        )
+
+
+def offsets_of(sizes: Ints) -> Ints:
+    return np.concatenate(([0], np.cumsum(sizes))).astype(np.int64)
+
+
+def query_of_rows(offsets: Ints) -> Ints:
+    """For each row, the number of its query."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def rows_of(offsets: Ints, queries: Ints) -> Ints:
+    """The rows of the given queries, query after query."""
+    sizes = np.diff(offsets)[queries]
+    return np.repeat(offsets[queries] - offsets_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
+
+
+def take_queries(data: RankingData, queries: Ints) -> RankingData:
+    """A copy that holds the given queries, in the given order."""
+    rows = rows_of(data.offsets, queries)
+    return replace(
+        data,
+        features=data.features[rows],
+        labels=None if data.labels is None else data.labels[rows],
+        offsets=offsets_of(data.sizes[queries]),
+        query_ids=data.query_ids.gather(queries),
+        doc_ids=None if data.doc_ids is None else data.doc_ids.gather(rows),
+        input_rows=data.input_rows[rows],
+        kept={name: column.gather(rows) for name, column in data.kept.items()},
+    )
+
+
+def labels_of(data: RankingData) -> Floats:
+    """The labels, for a job that cannot do without them."""
+    if data.labels is None:
+        raise InputError(f"{data.origin.name} has no label column. Name one with --label.")
+    return data.labels
+
+
+def describe_columns(data: RankingData) -> tuple[str, ...]:
+    """Sentences that say which columns were used as what, and what the reader noticed."""
+    origin = data.origin
+    roles = {"query": origin.query, "document": origin.doc, "label": origin.label}
+    used = ", ".join(f"{role} = {name}" for role, name in roles.items() if name is not None)
+    sentences = [
+        f"{origin.name}: {data.rows:,} rows, {data.queries:,} queries, "
+        f"{len(data.schema.names):,} features" + (f"; {used}." if used else ".")
+    ]
+    sentences += [f"Left out {name!r}: {why}." for name, why in origin.left_out.items()]
+    return (*sentences, *origin.notes)

@@ -1,0 +1,84 @@
+"""Outputs that appear whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rankloop.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_file(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is not an ordinary file. Give the name of a file to write.")
+    with _staging(target) as staging:
+        draft = staging / target.name
+        yield draft
+        _flush(draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield an empty folder to fill, which takes the place of `path` if the block succeeds.
+
+    The caller decides first whether what is at `path` may be replaced.
+    """
+    target = Path(path).resolve()
+    with _staging(target) as staging:
+        draft, previous = staging / "new", staging / "previous"
+        draft.mkdir()
+        yield draft
+        for file in draft.rglob("*"):
+            if file.is_file():
+                _flush(file)
+        try:
+            if target.exists():
+                target.rename(previous)
+            draft.rename(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def refuse_overwriting(output: PathLike | None, inputs: Iterable[object]) -> None:
+    """Stop before an output takes the place of one of the job's own inputs."""
+    if output is None or not Path(output).exists():
+        return
+    for source in inputs:
+        is_path = isinstance(source, str | os.PathLike)
+        if is_path and Path(str(source)).exists() and Path(output).samefile(str(source)):
+            raise InputError(f"{output} is also an input, and would be lost. Choose another name.")
+
+
+@contextmanager
+def _staging(target: Path) -> Iterator[Path]:
+    # Beside the target, since a rename is atomic only within one file system.
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".rankloop-", dir=target.parent) as staging:
+            yield Path(staging)
+    except OSError as error:
+        raise InputError(
+            f"Could not write {target}: {error.strerror or error}. Nothing there was changed. "
+            "Make room, or choose another place."
+        ) from error
+
+
+def _flush(file: Path) -> None:
+    with file.open("rb+") as handle:
+        os.fsync(handle.fileno())

@@ -1,0 +1,1 @@
+"""Experiments on users: interleaving, event logs, verdicts and simulation."""

@@ -1,0 +1,1 @@
+"""From a table of judgments to a model: audit, train, evaluate, score and export."""

@@ -1,0 +1,47 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from rankloop.cli import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def cases():
+    return Path(__file__).parent / "cases"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("RANKLOOP_REAL_DATA"):
+        pytest.skip("RANKLOOP_REAL_DATA is not set, so the public data sets are not at hand")
+    return Path(os.environ["RANKLOOP_REAL_DATA"]).resolve()
+
+
+class Command:
+    """Runs `rankloop` in this process."""
+
+    def __call__(self, *arguments, exit_code=0):
+        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def refusal(self, *arguments):
+        """The message of a run that must exit 2."""
+        result = self(*arguments, exit_code=2)
+        assert result.stdout == ""
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Command()
