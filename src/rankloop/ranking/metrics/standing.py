@@ -1,0 +1,75 @@
+"""Where rows stand in their queries.
+
+No metric needs the sorted list itself, only how many rows beat a relevant row and how many tie
+with it. In a list of ordinary length, counting those in vector registers is faster than sorting.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from rankloop.core.arrays import Floats, Ints
+
+_LONGEST_COUNTED = 512
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of a table's rows, in the table's order, grouped by query."""
+
+    index: Ints
+    offsets: Ints
+    query: Ints
+
+    @property
+    def counts(self) -> Ints:
+        return np.diff(self.offsets)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A row takes one of the places `above + 1` to `above + tied`, each as likely as the next."""
+
+    above: Ints
+    tied: Ints
+    """The size of the row's tie: 1 for a row that stands alone."""
+
+
+def choose_rows(index: Ints, offsets: Ints) -> Rows:
+    bounds = np.searchsorted(index, offsets)
+    return Rows(index, bounds, np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)))
+
+
+def stand(values: Floats, offsets: Ints, among: Floats, among_offsets: Ints) -> Standing:
+    """How each of a query's `values` stands among that query's `among`, highest first."""
+    above, tied = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    _count(values, offsets, among, among_offsets, above, tied)
+    for query in np.flatnonzero(np.diff(among_offsets) > _LONGEST_COUNTED):
+        rows = slice(offsets[query], offsets[query + 1])
+        rising = np.sort(among[among_offsets[query] : among_offsets[query + 1]])
+        not_above = np.searchsorted(rising, values[rows], side="right")
+        above[rows] = len(rising) - not_above
+        tied[rows] = not_above - np.searchsorted(rising, values[rows], side="left")
+    return Standing(above, tied)
+
+
+def stand_together(values: Floats, offsets: Ints) -> Standing:
+    return stand(values, offsets, values, offsets)
+
+
+@njit(cache=True, nogil=True)
+def _count(
+    values: Floats, offsets: Ints, among: Floats, among_offsets: Ints, above: Ints, tied: Ints
+) -> None:
+    for query in range(len(offsets) - 1):
+        rivals = among[among_offsets[query] : among_offsets[query + 1]]
+        if len(rivals) > _LONGEST_COUNTED:
+            continue
+        for row in range(offsets[query], offsets[query + 1]):
+            value = values[row]
+            higher = equal = 0
+            for rival in range(len(rivals)):
+                higher += rivals[rival] > value
+                equal += rivals[rival] == value
+            above[row], tied[row] = higher, equal
