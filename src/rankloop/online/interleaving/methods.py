@@ -1,0 +1,97 @@
+"""The table of merge methods, and `interleave`, which checks its input and calls one."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+from rankloop.core.errors import InputError, choose
+from rankloop.online.interleaving import (
+    balanced,
+    competitive_pairs,
+    optimized,
+    pairwise_preference,
+    probabilistic,
+    team_draft,
+)
+from rankloop.online.interleaving.dice import Dice, Seed
+from rankloop.online.interleaving.page import Merged, Page, Ranking
+
+
+@dataclass(frozen=True)
+class Method:
+    merge: Callable[[Sequence[Ranking], int, Dice], Merged]
+    most_rankers: int = 100
+    longest_page: int | None = None
+
+
+METHODS = {
+    "team-draft": Method(team_draft.merge),
+    "competitive-pairs": Method(competitive_pairs.merge, most_rankers=2),
+    "balanced": Method(balanced.merge, most_rankers=2),
+    "probabilistic": Method(probabilistic.merge),
+    "optimized": Method(optimized.merge, longest_page=1000),
+    "roughly-optimized": Method(optimized.merge_roughly, longest_page=1000),
+    "pairwise-preference": Method(pairwise_preference.merge, longest_page=1000),
+}
+
+
+def choose_method(method: str | None, rankers: int) -> str:
+    """The name of the method to use, once it is known to suit this many rankers."""
+    if rankers < 2:
+        raise InputError(f"Interleaving needs at least two rankers, and has {rankers}.")
+    if method is None:
+        method = "competitive-pairs" if rankers == 2 else "team-draft"
+    most = choose(METHODS, method, "interleaving method").most_rankers
+    if rankers > most:
+        remedy = "Use 'team-draft'" if rankers <= Method.most_rankers else "Compare fewer at once"
+        raise InputError(f"{method!r} merges at most {most} rankers, not {rankers}. {remedy}.")
+    return method
+
+
+def interleave(
+    rankings: Mapping[str, Iterable[Hashable]],
+    k: int = 10,
+    *,
+    seed: Seed = None,
+    method: str | None = None,
+) -> Page:
+    """Merge rankers' lists of ids, each with its best first, into a page of at most `k` items.
+
+    The same `seed` gives the same page, so pass the id of the search. With none, each call draws
+    afresh: a fixed default would let the same ranker pick first on every page.
+
+    `method` is `competitive-pairs` for two rankers and `team-draft` for more, unless named.
+    """
+    if not isinstance(rankings, (dict, Mapping)):
+        raise InputError("Give each ranker's name with its list, as in {'old': ids, 'new': ids}.")
+    if not isinstance(k, (int, Integral)) or k < 0:
+        raise InputError(f"k is {k!r}. Give the length of the page, as a whole number.")
+    method = choose_method(method, len(rankings))
+    rule = METHODS[method]
+    lists = [_checked(name, ranking) for name, ranking in rankings.items()]
+    if rule.longest_page is not None and min(k, sum(map(len, lists))) > rule.longest_page:
+        raise InputError(
+            f"{method!r} makes pages of at most {rule.longest_page:,} items, and k is {k:,}. "
+            "Lower k, or use 'team-draft'."
+        )
+    items, teams, credits = rule.merge(lists, k, Dice(seed))
+    names = tuple(rankings)
+    named = [None if team is None else names[team] for team in teams]
+    return Page(method, names, items, named, lists, credits)
+
+
+def _checked(name: str, ranking: Iterable[Hashable]) -> Ranking:
+    if not isinstance(name, str):
+        raise InputError(f"A ranker's name is text, and {name!r} is not.")
+    # These can be iterated, but not as ids from best to worst.
+    if isinstance(ranking, (str, bytes, set, frozenset, dict)):
+        raise InputError(
+            f"The ranking of {name!r} is a {type(ranking).__name__}. "
+            "Give a list of ids, the best first."
+        )
+    try:
+        return tuple(dict.fromkeys(ranking))
+    except TypeError as error:
+        raise InputError(
+            f"The ranking of {name!r} is not a list of ids, such as text or numbers: {error}."
+        ) from error
