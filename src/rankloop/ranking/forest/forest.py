@@ -1,0 +1,108 @@
+"""A sum of trees: scoring, blending, saving and loading."""
+
+import zipfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from rankloop.core.arrays import Block, Floats
+from rankloop.core.files import PathLike
+from rankloop.ranking.forest.kernels import add_scores
+from rankloop.ranking.forest.layout import lay_out
+from rankloop.ranking.forest.nodes import ARRAYS, Nodes
+
+FORMAT_VERSION = 1
+ROWS_PER_TASK = 2048
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest:
+    """A row's score is `bias` plus the value of its leaf in each tree."""
+
+    nodes: Nodes
+    bias: float = 0.0
+
+    @property
+    def trees(self) -> int:
+        return len(self.nodes.tree_offsets) - 1
+
+    @cached_property
+    def width(self) -> int:
+        """The fewest columns that a block must have."""
+        return int(self.nodes.feature.max(initial=-1)) + 1
+
+    def __repr__(self) -> str:
+        return f"Forest({self.trees:,} trees, {len(self.nodes.values):,} leaves)"
+
+    def score(self, block: Block, threads: int | None = None) -> Floats:
+        """Each row's score. Large blocks are shared among `threads`, by default every core."""
+        # Always read-only, or Numba would compile the kernel once for each kind of array.
+        block = np.require(block, np.float32, "CAE").view()
+        block.flags.writeable = False
+        if block.ndim != 2 or block.shape[1] < self.width:
+            raise ValueError(f"The forest needs {self.width} columns, not shape {block.shape}.")
+        layout, scores = self._layout, np.full(len(block), self.bias, np.float64)
+        if len(block) <= ROWS_PER_TASK:
+            add_scores(layout, block, scores)
+            return scores
+
+        def score_from(start: int) -> None:
+            rows = slice(start, start + ROWS_PER_TASK)
+            add_scores(layout, block[rows], scores[rows])
+
+        with ThreadPoolExecutor(threads or numba.config.NUMBA_NUM_THREADS) as pool:
+            list(pool.map(score_from, range(0, len(block), ROWS_PER_TASK)))
+        return scores
+
+    @cached_property
+    def _layout(self) -> tuple[Any, ...]:
+        # Numba recognises a plain tuple of arrays far faster than a named one.
+        return tuple(lay_out(self.nodes))
+
+    def save(self, path: PathLike) -> None:
+        arrays = {name: getattr(self.nodes, name) for name in ARRAYS}
+        with Path(path).open("wb") as file:
+            np.savez(file, version=FORMAT_VERSION, bias=float(self.bias), **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Forest":
+        """Read what `save` wrote. Raises ValueError for anything else."""
+        try:
+            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+                # Uncompressed, a file cannot ask for more memory than its own size.
+                if any(part.compress_type for part in stored.zip.infolist()):
+                    raise ValueError("not a valid forest: it is compressed")
+                if (version := stored["version"].item()) != FORMAT_VERSION:
+                    raise ValueError(f"the forest has format {version}, not {FORMAT_VERSION}")
+                nodes = Nodes(**{name: stored[name] for name in ARRAYS})
+                bias = float(stored["bias"].item())
+        except (
+            zipfile.BadZipFile,
+            AttributeError,
+            EOFError,
+            KeyError,
+            MemoryError,
+            RuntimeError,
+            TypeError,
+        ) as error:
+            raise ValueError(f"not a valid forest: {error}") from error
+        if not np.isfinite(bias):
+            raise ValueError("not a valid forest: its bias is not finite")
+        return cls(nodes, bias)
+
+
+def blend(members: Iterable[tuple[Forest, float]]) -> Forest:
+    """The forest whose score is the weighted sum of the members' scores."""
+    members = list(members)
+    arrays = {
+        name: np.concatenate([getattr(forest.nodes, name) for forest, _ in members])
+        for name in ARRAYS
+    }
+    arrays["values"] = np.concatenate([forest.nodes.values * weight for forest, weight in members])
+    return Forest(Nodes(**arrays), float(sum(forest.bias * weight for forest, weight in members)))
