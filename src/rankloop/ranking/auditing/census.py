@@ -1,0 +1,78 @@
+"""Exact facts about every cell, gathered in one pass over small slices of the table."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankloop.core.arrays import Block, Ints, Mask
+from rankloop.core.data import RankingData, query_of_rows
+from rankloop.core.progress import track
+
+Hashes = NDArray[np.uint64]
+_CELLS_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True)
+class Census:
+    """A value per column, but for `row_hashes`."""
+
+    missing: Ints
+    infinite: Ints
+    zeros: Ints
+    lowest: Block
+    """Of the finite values. NaN where there are none."""
+    highest: Block
+    varies: Mask
+    varies_in_a_query: Mask
+    column_hashes: Hashes
+    row_hashes: Hashes
+
+
+def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
+    """`unhashed` columns are left out of the rows' hashes: a counter makes every row unique."""
+    width = len(data.schema.names)
+    rng = np.random.default_rng(0)
+    column_keys = _keys(rng, width)
+    column_keys[np.array([name in unhashed for name in data.schema.names], dtype=bool)] = 0
+    continues_query = np.diff(query_of_rows(data.offsets), prepend=-1) == 0
+    missing, infinite, zeros = np.zeros((3, width), dtype=np.int64)
+    lowest, highest = np.full((2, width), np.nan, dtype=np.float32)
+    varies, varies_in_a_query = np.zeros((2, width), dtype=bool)
+    column_hashes = np.zeros(width, dtype=np.uint64)
+    row_hashes = np.empty(data.rows, dtype=np.uint64)
+    step = max(_CELLS_AT_ONCE // max(width, 1), 1)
+    previous = _bits(data.features[:1])
+    with track("Checking every cell", total=data.rows) as advance:
+        for start in range(0, data.rows, step):
+            rows = slice(start, start + step)
+            cells = data.features[rows]
+            is_infinite = np.isinf(cells)
+            missing += np.isnan(cells).sum(axis=0)
+            infinite += is_infinite.sum(axis=0)
+            zeros += (cells == 0).sum(axis=0)
+            finite = np.where(is_infinite, np.nan, cells)
+            lowest = np.fmin(lowest, np.fmin.reduce(finite))
+            highest = np.fmax(highest, np.fmax.reduce(finite))
+            bits = _bits(cells)
+            changes = bits != np.concatenate((previous, bits[:-1]))
+            previous = bits[-1:]
+            varies |= changes.any(axis=0)
+            varies_in_a_query |= changes[continues_query[rows]].any(axis=0)
+            # A round number's low bits are all zero, which would shorten its products.
+            mixed = (bits ^ (bits >> 16)).astype(np.uint64)
+            column_hashes += np.einsum("r,rc->c", _keys(rng, len(cells)), mixed)
+            row_hashes[rows] = np.einsum("rc,c->r", mixed, column_keys)
+            advance(len(cells))
+    counts = (missing, infinite, zeros)
+    return Census(*counts, lowest, highest, varies, varies_in_a_query, column_hashes, row_hashes)
+
+
+def _keys(rng: np.random.Generator, count: int) -> Hashes:
+    return rng.integers(2**64, size=count, dtype=np.uint64)
+
+
+def _bits(cells: Block) -> NDArray[np.uint32]:
+    """Equal for equal cells, taking -0 as 0 and any NaN as any other."""
+    return np.where(np.isnan(cells), np.float32(np.nan), cells + np.float32(0)).view(np.uint32)

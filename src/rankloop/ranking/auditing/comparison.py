@@ -1,0 +1,124 @@
+"""A table against a second one, such as training against test: overlap and drift."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from rankloop.core.arrays import Block, Floats, Ints
+from rankloop.core.data import RankingData, query_of_rows
+from rankloop.core.errors import quoted
+from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.ranking.auditing.shapes import Sample, sample_rows
+
+SMALLEST_DRIFT = 0.1
+_FALSE_ALARMS = 0.01
+_DECILES = np.linspace(0.1, 0.9, 9)
+
+
+@dataclass(frozen=True)
+class Drift:
+    column: str
+    distance: float
+    """The largest gap between the tables in the share of rows below a decile, or missing."""
+    drifted: bool
+    """The gap is large, and more than the choice of queries explains."""
+
+
+def measure_drift(
+    data: RankingData, sample: Sample, other: RankingData, rng: np.random.Generator
+) -> tuple[Drift, ...]:
+    """Every column that the two tables share, the label too, the farthest apart first."""
+    theirs = sample_rows(other, rng)
+    starts = _query_starts(data, sample), _query_starts(other, theirs)
+    if min(map(len, starts)) < 2:
+        return ()
+    tests = (len(data.schema.names) + 1) * (len(_DECILES) + 1)
+    critical = -special.ndtri(_FALSE_ALARMS / 2 / tests)
+    drifts = []
+    for name, first, second in _shared_columns(data, sample, other, theirs):
+        finite = np.concatenate((first[np.isfinite(first)], second[np.isfinite(second)]))
+        cuts = np.quantile(finite, _DECILES, method="lower") if len(finite) else finite
+        gaps, errors = _gaps(_shares(first, cuts, starts[0]), _shares(second, cuts, starts[1]))
+        drifted = (gaps >= SMALLEST_DRIFT) & (gaps > critical * errors)
+        drifts.append(Drift(name, float(gaps.max()), bool(drifted.any())))
+    return tuple(sorted(drifts, key=lambda drift: (not drift.drifted, -drift.distance)))
+
+
+def _query_starts(data: RankingData, sample: Sample) -> Ints:
+    return np.flatnonzero(np.diff(query_of_rows(data.offsets)[sample.rows], prepend=-1))
+
+
+def _shared_columns(
+    data: RankingData, ours: Sample, other: RankingData, theirs: Sample
+) -> Iterator[tuple[str, Block | Floats, Block | Floats]]:
+    if data.labels is not None and other.labels is not None:
+        yield data.origin.label or "label", data.labels[ours.rows], other.labels[theirs.rows]
+    by_name = dict(zip(other.schema.names, theirs.columns, strict=True))
+    for name, first in zip(data.schema.names, ours.columns, strict=True):
+        known, given = data.schema.categories.get(name), other.schema.categories.get(name)
+        if name not in by_name or (known is None) != (given is None):
+            continue
+        second = by_name[name]
+        if known is not None and given is not None:
+            # Each table numbers its own categories. Here all new ones share the next number.
+            codes = {value: code for code, value in enumerate(known)}
+            recoded = np.array([*(codes.get(value, len(known)) for value in given), np.nan])
+            second = recoded[np.nan_to_num(second, nan=len(given)).astype(np.int64)]
+        yield name, first, second
+
+
+def _shares(cells: Block | Floats, cuts: Block | Floats, starts: Ints) -> Floats:
+    """A column per query: the share of its rows at or below each cut, then the share missing."""
+    flags = np.vstack((cells <= cuts[:, None], np.isnan(cells)))
+    sizes = np.diff(starts, append=len(cells))
+    return np.add.reduceat(flags, starts, axis=1, dtype=np.int64) / sizes
+
+
+def _gaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Differences of mean shares, and their standard errors with the query as the unit.
+
+    Welch's variance collapses when a few queries happen to agree, and the pooled one is wrong
+    when the tables' queries differ in size, so the larger is used.
+    """
+    n, m = first.shape[1], second.shape[1]
+    welch = first.var(axis=1, ddof=1) / n + second.var(axis=1, ddof=1) / m
+    pooled = np.hstack((first, second)).var(axis=1, ddof=1) * (1 / n + 1 / m)
+    return np.abs(first.mean(axis=1) - second.mean(axis=1)), np.sqrt(np.maximum(welch, pooled))
+
+
+def comparison_findings(
+    data: RankingData, other: RankingData, drifts: tuple[Drift, ...]
+) -> Iterator[Finding]:
+    name = other.origin.name
+    if len(shared := _shared_queries(data, other)):
+        yield Finding(
+            "shared_queries",
+            "high",
+            () if data.origin.query is None else (data.origin.query,),
+            f"{len(shared):,} of {counted(other.queries, 'query', 'queries')} in {name} also "
+            f"{'occurs' if len(shared) == 1 else 'occur'} in {data.origin.name} "
+            f"({quoted(shared, most=3)}). A score on queries seen in training is too good: "
+            "split by query, so that each lies in one file.",
+        )
+    present = set(other.schema.names)
+    absent = tuple(column for column in data.schema.names if column not in present)
+    if absent and not other.origin.absent_is_zero:
+        message = (
+            f"{name} lacks {counted(len(absent), 'feature')}: {quoted(absent)}. A model cannot "
+            "score it without them: export both files alike, or train with --ignore."
+        )
+        yield Finding("absent_columns", "high", absent, message)
+    if drifted := tuple(drift.column for drift in drifts if drift.drifted):
+        message = (
+            f"{counted(len(drifted), 'column is', 'columns are')} distributed differently in "
+            f"{name}: {quoted(drifted)}. Check that both files were computed the same way; "
+            "if the world has changed, train on newer data."
+        )
+        yield Finding("drift", "medium", drifted, message)
+
+
+def _shared_queries(data: RankingData, other: RankingData) -> pl.Series:
+    return other.query_ids.filter(other.query_ids.is_in(data.query_ids.implode()))
