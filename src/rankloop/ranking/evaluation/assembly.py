@@ -1,0 +1,117 @@
+"""From each query's values to an evaluation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats
+from rankloop.core.errors import InputError, choose
+from rankloop.ranking.evaluation.paired import Pair, Values, compare, decide, find_movers, mean_of
+from rankloop.ranking.evaluation.result import Evaluation, Slice, System
+from rankloop.ranking.evaluation.slices import Groups
+from rankloop.ranking.evaluation.summary import counted
+from rankloop.ranking.metrics import Convention, Metric
+
+
+def assemble(
+    values: Values,
+    metrics: Sequence[Metric],
+    query_ids: pl.Series,
+    *,
+    source: str,
+    convention: Convention,
+    groupings: Mapping[str, Groups],
+    treatment: str | None = None,
+) -> Evaluation:
+    """Labels alone decide which queries are left out, so all systems have NaN in the same ones."""
+    first = next(iter(values.values()))
+    counts = {name: int((~np.isnan(column)).sum()) for name, column in first.items()}
+    for name, count in counts.items():
+        if not count:
+            raise InputError(
+                f"{source}: the labels leave {name} undefined for every query. "
+                "Check the label column, or choose another metric."
+            )
+    tested = [metric for metric in metrics if metric.family.measures_quality]
+    headline = (tested or metrics)[0]
+    pairs = _pairs(values, treatment) if tested else []
+    return Evaluation(
+        queries=counts[headline.name],
+        skipped_queries=len(query_ids) - counts[headline.name],
+        convention=convention.name,
+        headline=headline.name,
+        queries_by_metric=counts,
+        systems=_systems(values, metrics),
+        comparisons=decide([compare(values, metric, pair) for pair in pairs for metric in tested]),
+        slices=_decide_together(list(_slices(values, headline, pairs, groupings))),
+        movers=tuple(find_movers(values, headline, pair, query_ids.to_list()) for pair in pairs),
+        per_query=pl.concat(
+            pl.DataFrame({"system": name, "query": query_ids, **columns}, nan_to_null=True)
+            for name, columns in values.items()
+        ),
+        notes=tuple(_left_out(metrics, counts, len(query_ids))),
+    )
+
+
+def check_labels(labels: Floats, source: str, convention: Convention) -> Iterator[str]:
+    """Refuse labels that cannot tell rankings apart, and remark on those that may surprise."""
+    if not (labels > 0).any():
+        raise InputError(
+            f"{source}: no label is above 0, so no query has anything relevant and there is "
+            "nothing to measure. Check that the right column holds the labels (--label)."
+        )
+    if negative := int((labels < 0).sum()):
+        yield f"{counted(negative, 'negative label')} counted as 0 gain, and as not relevant."
+    if convention.gain != "label" and labels.max() > 30:
+        yield (
+            f"Labels reach {labels.max():g}. With the gain 2^label - 1, each query's highest "
+            "label all but decides NDCG. --convention sklearn takes the label itself as the gain."
+        )
+
+
+def _pairs(values: Values, treatment: str | None) -> list[Pair]:
+    if treatment is None:
+        control, *others = values
+        return [(control, other) for other in others]
+    choose(values, treatment, "system")
+    return [(other, treatment) for other in values if other != treatment]
+
+
+def _systems(values: Values, metrics: Sequence[Metric]) -> tuple[System, ...]:
+    return tuple(
+        System(name, {metric.name: mean_of(columns[metric.name], metric) for metric in metrics})
+        for name, columns in values.items()
+    )
+
+
+def _slices(
+    values: Values, metric: Metric, pairs: Sequence[Pair], groupings: Mapping[str, Groups]
+) -> Iterator[Slice]:
+    is_scored = ~np.isnan(next(iter(values.values()))[metric.name])
+    for by, groups in groupings.items():
+        for value, queries in groups:
+            if count := int(is_scored[queries].sum()):
+                part = {name: {metric.name: v[metric.name][queries]} for name, v in values.items()}
+                tests = tuple(compare(part, metric, pair) for pair in pairs)
+                yield Slice(by, value, count, _systems(part, [metric]), tests)
+
+
+def _decide_together(slices: Sequence[Slice]) -> tuple[Slice, ...]:
+    decided = iter(decide([test for part in slices for test in part.comparisons]))
+    return tuple(
+        replace(part, comparisons=tuple(islice(decided, len(part.comparisons)))) for part in slices
+    )
+
+
+def _left_out(metrics: Sequence[Metric], counts: Mapping[str, int], queries: int) -> Iterator[str]:
+    causes: dict[tuple[int, str], list[str]] = {}
+    for metric in metrics:
+        why = "nothing relevant" if metric.family.needs_relevant else "all labels equal"
+        causes.setdefault((queries - counts[metric.name], why), []).append(metric.name)
+    for (count, why), names in causes.items():
+        if count:
+            of = f" of {', '.join(names)}" if len(causes) > 1 else ""
+            yield f"{counted(count, 'query')} with {why} left out{of}."
