@@ -1,0 +1,103 @@
+"""The stored form of an event log: a folder of Parquet parts that are only ever added.
+
+    rankloop-events.json      the format's version
+    searches/*.parquet        a row per page shown
+    events/*.parquet          a row per engagement or outcome
+
+Parts have unique names and appear whole, so any number of writers and hosts can share a folder.
+A column that may be null can be added within a version; any other change needs a new one.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, write_text
+
+VERSION = 1
+MARKER = "rankloop-events.json"
+STAGES = ("interleaving", "ab")
+
+_TIME = pa.timestamp("us", tz="UTC")
+_TEXTS = pa.list_(pa.string())
+_LABELS = pa.map_(pa.string(), pa.string())
+
+SEARCHES = pa.schema(
+    [
+        pa.field("search_id", pa.string(), nullable=False),
+        pa.field("offset", pa.int32(), nullable=False),  # how many items earlier pages showed
+        pa.field("user_id", pa.string(), nullable=False),
+        pa.field("time", _TIME, nullable=False),
+        pa.field("experiment", pa.string()),
+        pa.field("stage", pa.string()),
+        pa.field("variant", pa.string()),  # the user's arm in an A/B test
+        pa.field("method", pa.string()),
+        pa.field("rankers", _TEXTS),
+        pa.field("items", _TEXTS, nullable=False),
+        pa.field("teams", _TEXTS),  # [place]
+        pa.field("ranks", pa.list_(pa.list_(pa.int32()))),  # [place][ranker]
+        pa.field("credits", pa.list_(pa.list_(pa.float64()))),  # [place][ranker]
+        pa.field("pinned", _TEXTS),  # items that no ranker placed
+        pa.field("failed", _TEXTS),  # rankers that failed or returned nothing
+        pa.field("query", pa.string()),
+        pa.field("surface", pa.string()),
+        pa.field("attributes", _LABELS),
+        pa.field("models", _LABELS),  # ranker -> model version
+        pa.field("feature_names", _TEXTS),
+        pa.field("features", pa.list_(pa.list_(pa.float32()))),  # [place][feature]
+    ]
+)
+EVENTS = pa.schema(
+    [
+        pa.field("event_id", pa.string()),
+        pa.field("kind", pa.string(), nullable=False),
+        pa.field("time", _TIME, nullable=False),
+        pa.field("search_id", pa.string()),
+        pa.field("user_id", pa.string()),
+        pa.field("item_id", pa.string()),
+        pa.field("value", pa.float64()),
+    ]
+)
+SCHEMAS = {"searches": SEARCHES, "events": EVENTS}
+
+
+@dataclass(frozen=True)
+class EventFolder:
+    """A folder that is known to hold a version of the format that this code reads."""
+
+    path: Path
+
+    @staticmethod
+    def is_at(path: object) -> bool:
+        return isinstance(path, str | Path) and (Path(path) / MARKER).is_file()
+
+    @classmethod
+    def open(cls, path: PathLike) -> "EventFolder":
+        marker = Path(path) / MARKER
+        try:
+            version = int(json.loads(marker.read_bytes())["version"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is not a rankloop event folder: its {MARKER} is missing or damaged."
+            ) from error
+        if version > VERSION:
+            raise InputError(
+                f"{path} holds version {version} of the event format, and this rankloop knows "
+                f"version {VERSION}. Upgrade rankloop."
+            )
+        return cls(Path(path))
+
+    @classmethod
+    def create(cls, path: PathLike) -> "EventFolder":
+        """Open the folder, making it first if need be."""
+        if not cls.is_at(Path(path)):
+            write_text(Path(path) / MARKER, json.dumps({"version": VERSION}) + "\n")
+        return cls.open(path)
+
+    def parts(self, table: str) -> list[Path]:
+        """The finished files of `searches` or `events`."""
+        found = (self.path / table).glob("*.parquet")
+        return sorted(part for part in found if not part.name.startswith("."))

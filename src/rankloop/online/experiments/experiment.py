@@ -1,0 +1,119 @@
+"""An experiment's settings, and its way from draft to concluded."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.core.files import PathLike, write_text
+from rankloop.online.experiments.assignment import assign, draw, normalise
+
+STAGES = ("draft", "interleaving", "ab", "concluded")
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Candidates against a control. Each step returns a new `Experiment`."""
+
+    name: str
+    rankers: Sequence[str]
+    control: str
+    _: KW_ONLY
+    stage: str = "draft"
+    method: str | None = None
+    """The merge method of stage one. None is the default for this many rankers."""
+    traffic: float = 1.0
+    """The share of users who take part. Raising it keeps those who already do."""
+    survivors: Sequence[str] | None = None
+    """The candidates in stage two. None is all of them."""
+    split: Mapping[str, float] | None = None
+    """Each arm's share in stage two. None is equal shares."""
+    value: Mapping[str, float] = field(default_factory=dict)
+    metrics: Sequence[str] = ()
+    guardrails: Sequence[str] = ()
+    lower_is_better: Sequence[str] = ()
+    winner: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("rankers", "survivors", "metrics", "guardrails", "lower_is_better"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        if not 0 < len(quote(self.name, safe="")) <= 200:
+            raise InputError("An experiment needs a name, of at most 200 plain characters.")
+        if len(set(self.rankers)) < max(len(self.rankers), 2):
+            raise InputError(f"{self.name!r} needs two or more rankers, each named once.")
+        if self.stage not in STAGES:
+            raise InputError(f"There is no stage {self.stage!r}. Choose from {quoted(STAGES)}.")
+        if not 0 <= self.traffic <= 1:
+            raise InputError(f"traffic is a share from 0 to 1, not {self.traffic}.")
+        named = {self.control, *(self.survivors or ()), self.winner or self.control}
+        if unknown := named - set(self.rankers):
+            raise InputError(f"{quoted(unknown)} is not one of the rankers {quoted(self.rankers)}.")
+        if len(self.arms) < 2:
+            raise InputError("Stage two needs a candidate besides the control.")
+        if self.split is not None and set(normalise(self.split)) != set(self.arms):
+            raise InputError(f"split needs a share for each of {quoted(self.arms)}, and no other.")
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """The rankers of stage two, the control first."""
+        candidates = self.rankers if self.survivors is None else self.survivors
+        return tuple(dict.fromkeys([self.control, *candidates]))
+
+    def includes(self, user_id: object) -> bool:
+        """Whether the user takes part in the present stage."""
+        running = self.stage in ("interleaving", "ab")
+        return running and draw(user_id, self.name, f"{self.stage} traffic") < self.traffic
+
+    def arm(self, user_id: object) -> str:
+        """The user's ranker in stage two."""
+        return assign(user_id, self.split or self.arms, experiment=self.name)
+
+    def start(self) -> Self:
+        """Begin stage one."""
+        return replace(self, stage=self._next("interleaving"))
+
+    def promote(self, survivors: Sequence[str], split: Mapping[str, float] | None = None) -> Self:
+        """Begin stage two with these candidates, such as an `Analysis`'s `survivors`."""
+        same_arms = {self.control, *survivors} == set(self.arms)
+        split = split or (self.split if same_arms else None)
+        return replace(self, stage=self._next("ab"), survivors=survivors, split=split)
+
+    def conclude(self, winner: str | None = None) -> Self:
+        return replace(self, stage=self._next("concluded"), winner=winner)
+
+    def _next(self, stage: str) -> str:
+        if STAGES.index(stage) <= STAGES.index(self.stage):
+            raise InputError(
+                f"{self.name!r} is at the stage {self.stage!r} and cannot move to {stage!r}. "
+                "Create a new experiment."
+            )
+        return stage
+
+    def save(self, folder: PathLike) -> None:
+        """Keep the settings in an event folder, where `analyze` finds them."""
+        settings = {"version": _VERSION, **asdict(self)}
+        write_text(_path(folder, self.name), json.dumps(settings, indent=2) + "\n")
+
+    @classmethod
+    def load(cls, folder: PathLike, name: str) -> Self | None:
+        """The settings saved under this name, if there are any."""
+        path = _path(folder, name)
+        if len(path.name) > 255 or not path.is_file():
+            return None
+        try:
+            settings = json.loads(path.read_bytes())
+            version = settings.pop("version")
+            if version <= _VERSION:
+                return cls(**settings)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Save the experiment again.") from error
+        raise InputError(f"{path} has version {version} of the settings. Upgrade rankloop.")
+
+
+def _path(folder: PathLike, name: str) -> Path:
+    return Path(folder) / "experiments" / f"{quote(name, safe='')}.json"

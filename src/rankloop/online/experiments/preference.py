@@ -1,0 +1,145 @@
+"""Stage one's statistics, from each user's credit to the control and to a candidate."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankloop.core.arrays import Floats
+from rankloop.core.stats import estimate
+from rankloop.online.experiments.effect import Effect
+from rankloop.online.experiments.inference import Look, g_test, sign_test, t_test
+from rankloop.online.experiments.sensitivity import bootstrap
+
+
+@dataclass(frozen=True)
+class Credits:
+    """A value per user."""
+
+    control: Floats
+    treatment: Floats
+    reward: Floats
+    """The size of the user's rewards that earned credit, for whichever ranker."""
+    engagements: Floats
+    """How many rewards those were."""
+
+    @property
+    def differences(self) -> Floats:
+        difference = self.treatment - self.control
+        # Fractions of credit that cancel leave rounding errors, which are no preference.
+        return np.where(abs(difference) > 1e-9 * self.totals, difference, 0.0)
+
+    @property
+    def totals(self) -> Floats:
+        return abs(self.control) + abs(self.treatment)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Other measures of the same preference. Their tests are for one look, and decide nothing."""
+
+    share: float
+    """The treatment's share of each user's credit, with all users weighted equally."""
+    share_low: float | None
+    share_high: float | None
+    bootstrap_low: float
+    bootstrap_high: float
+    control_total: float
+    treatment_total: float
+    wins: int
+    losses: int
+    ties: int
+    win_preference: float
+    """(wins + ties / 2) / users - 0.5."""
+    sign_p_value: float
+    g: float
+    g_p_value: float
+
+
+def cap(amounts: Floats) -> float:
+    """The most that one user may count for. It never sees a team, so it cannot favour one."""
+    if not amounts.any():
+        return 0.0
+    usual, high = np.quantile(amounts[amounts > 0], [0.9, 0.99], method="lower")
+    return float(min(high, 10 * usual))
+
+
+def user_weights(reward: Floats) -> Floats:
+    """1 / sqrt(reward), and beyond the cap as if the user had stopped there."""
+    counted = np.sqrt(np.minimum(reward, cap(reward)))
+    return np.divide(counted, reward, out=np.zeros(len(reward)), where=reward > 0)
+
+
+def user_preferences(credits: Credits) -> Floats:
+    """The deciding statistic: a value per user, above 0 where they favour the treatment."""
+    return credits.differences * user_weights(credits.reward)
+
+
+def user_shares(credits: Credits) -> Floats:
+    """The treatment's share of each user's credit, and 0.5 for a user who gave none."""
+    totals = credits.totals
+    return 0.5 + credits.differences / np.where(totals > 0, 2 * totals, 1)
+
+
+def compare_credits(credits: Credits, *, running: bool) -> Effect:
+    """The treatment's share of the weighted credit minus the control's.
+
+    The t-test takes its variance about zero, as the null hypothesis says, so that it stays valid
+    for few users and for heavy tails. The interval is Fieller's inversion of that test.
+    """
+    weights = user_weights(credits.reward)
+    leads, totals = credits.differences * weights, credits.totals * weights
+    users, taking_sides = int(np.count_nonzero(totals)), int(np.count_nonzero(leads))
+    if not users:
+        return Effect(0, note="no engagement has earned credit")
+    # Users come back, so evidence grows with engagements and not only with users.
+    look = Look(
+        np.minimum(credits.engagements, cap(credits.engagements)).sum() if running else None
+    )
+    difference = float(leads.sum() / totals.sum())
+    shares = (1 - difference) / 2, (1 + difference) / 2
+    if taking_sides < 2:
+        note = "too few users favour either ranker"
+        return Effect(users, *shares, difference, -1.0, 1.0, 1.0, note, look=look)
+    error = float(np.linalg.norm(leads) / totals.sum())
+    p_value = look.p_value(t_test(difference / error, taking_sides - 1))
+    low, high = _interval(leads, totals, look.t(taking_sides - 1), taking_sides)
+    return Effect(users, *shares, difference, low, high, p_value, None, error, p_value, look)
+
+
+def _interval(leads: Floats, totals: Floats, t: float, users: int) -> tuple[float, float]:
+    lead, total = float(leads.sum()), float(totals.sum())
+    a = total * total - t * t * float(totals @ totals)
+    if a <= 0:
+        return -1.0, 1.0
+    b = lead * total - t * t * float(leads @ totals)
+    c = lead * lead - t * t * float(leads @ leads)
+    root = math.sqrt(max(b * b - a * c, 0))
+    # Unanimous users would give no width at all. This is Wilson's width for that case.
+    middle = lead / total
+    least = 2 * abs(middle) * t * t / (users + t * t)
+    low, high = min((b - root) / a, middle - least), max((b + root) / a, middle + least)
+    return max(low, -1.0), min(high, 1.0)
+
+
+def tally(credits: Credits, seed: int = 0) -> Tally | None:
+    engaged = credits.totals > 0
+    if not engaged.any():
+        return None
+    shares, differences = user_shares(credits)[engaged], credits.differences[engaged]
+    share = estimate(shares)
+    wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
+    return Tally(
+        share.mean,
+        None if share.low is None else max(share.low, 0.0),
+        None if share.high is None else min(share.high, 1.0),
+        *bootstrap(shares, seed=seed),
+        float(credits.control.sum()),
+        float(credits.treatment.sum()),
+        wins,
+        losses,
+        len(shares) - wins - losses,
+        (wins - losses) / len(shares) / 2,
+        sign_test(wins, losses),
+        *g_test([wins, losses]),
+    )
