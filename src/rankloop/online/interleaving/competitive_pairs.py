@@ -29,8 +29,9 @@ def merge(rankings: Sequence[Ranking], k: int, dice: Dice) -> Merged:
             shown[b], shown[a] = 1, 0
         else:
             shown[a], shown[b] = 0, 1
-    for b in rest_of_second:
-        if len(shown) >= k:
-            break
-        shown.setdefault(b, None)
-    return list(shown)[:k], list(shown.values())[:k], None
+    else:
+        for b in rest_of_second:
+            shown.setdefault(b, None)
+    while len(shown) > k:
+        shown.popitem()
+    return [*shown], [*shown.values()], None

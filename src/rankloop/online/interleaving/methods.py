@@ -84,13 +84,14 @@ def _checked(name: str, ranking: Iterable[Hashable]) -> Ranking:
     if not isinstance(name, str):
         raise InputError(f"A ranker's name is text, and {name!r} is not.")
     # These can be iterated, but not as ids from best to worst.
-    if isinstance(ranking, (str, bytes, set, frozenset, dict)):
+    if type(ranking) is not list and isinstance(ranking, (str, bytes, set, frozenset, dict)):
         raise InputError(
             f"The ranking of {name!r} is a {type(ranking).__name__}. "
             "Give a list of ids, the best first."
         )
     try:
-        return tuple(dict.fromkeys(ranking))
+        ids = tuple(ranking)
+        return ids if len(set(ids)) == len(ids) else tuple(dict.fromkeys(ids))
     except TypeError as error:
         raise InputError(
             f"The ranking of {name!r} is not a list of ids, such as text or numbers: {error}."

@@ -13,7 +13,7 @@ Merged = tuple[list[Hashable], list[int | None], list[Credit] | None]
 """A method's answer: items, their teams by number, and credits unless each team takes it all."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Page:
     """The items to show, and whom engagement with each of them credits."""
 
