@@ -1,6 +1,9 @@
-"""Training data and awkward rows for the forest's tests."""
+"""Training data, hand-made forests and awkward rows."""
 
 import numpy as np
+
+from rankloop.ranking.forest import Forest
+from rankloop.ranking.forest.nodes import ARRAYS, LEAF, Nodes
 
 TEXT, CATEGORIES = 4, 40
 TINY = np.float32(1e-35)
@@ -38,3 +41,50 @@ def awkward_rows(forest, seed, rows=500, infinities=True):
             block[chosen, column] = random.choice(pool, chosen.sum())
     block[random.random(rows) < 0.1, TEXT] = CATEGORIES + 30
     return block if infinities else np.clip(block, -1e35, 1e35)
+
+
+def random_trees(seed, count=6, depth=5):
+    """Each is a leaf's value, or (feature, cuts, missing_right, left, right)."""
+    random = np.random.default_rng(seed)
+    levels = np.float32([*random.normal(size=8), 0, TINY, -TINY, 1e-20, 3e-7, -1, np.inf])
+    codes = np.arange(CATEGORIES, dtype=np.float32)
+
+    def grow(depth):
+        if depth == 0 or random.random() < 0.15:
+            return random.normal()
+        feature = random.integers(5)
+        if feature == TEXT:
+            edges = random.choice(codes, random.choice([2, 4]), replace=False)
+            cuts = np.nextafter(edges, -np.inf)
+        else:
+            cuts = random.choice(levels, random.choice([1, 1, 1, 3]), replace=False)
+        return feature, sorted(cuts), random.random() < 0.5, grow(depth - 1), grow(depth - 1)
+
+    return [grow(depth) for _ in range(count)]
+
+
+def forest_of(trees, bias=0.0):
+    arrays = {name: [] for name in ARRAYS}
+    waiting = trees[::-1]
+    while waiting:
+        node = waiting.pop()
+        feature, cuts, missing_right = node[:3] if isinstance(node, tuple) else (LEAF, [], False)
+        arrays["feature"].append(feature)
+        arrays["missing_right"].append(missing_right)
+        arrays["cut_counts"].append(len(cuts))
+        arrays["cuts"] += cuts
+        if feature == LEAF:
+            arrays["values"].append(node)
+        else:
+            waiting += [node[4], node[3]]
+    return Forest(Nodes(**{name: np.array(arrays[name], ARRAYS[name]) for name in ARRAYS}), bias)
+
+
+def score_by_hand(trees, row, total=0.0):
+    for node in trees:
+        while isinstance(node, tuple):
+            feature, cuts, missing_right, left, right = node
+            odd = sum(cut < row[feature] for cut in cuts) % 2
+            node = right if (missing_right if np.isnan(row[feature]) else odd) else left
+        total += node
+    return total

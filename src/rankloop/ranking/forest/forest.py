@@ -43,7 +43,7 @@ class Forest:
     def score(self, block: Block, threads: int | None = None) -> Floats:
         """Each row's score. Large blocks are shared among `threads`, by default every core."""
         # Always read-only, or Numba would compile the kernel once for each kind of array.
-        block = np.require(block, np.float32, "CAE").view()
+        block = np.require(np.asarray(block), np.float32, ["C", "A"]).view()
         block.flags.writeable = False
         if block.ndim != 2 or block.shape[1] < self.width:
             raise ValueError(f"The forest needs {self.width} columns, not shape {block.shape}.")
@@ -65,6 +65,20 @@ class Forest:
         # Numba recognises a plain tuple of arrays far faster than a named one.
         return tuple(lay_out(self.nodes))
 
+    def slice(self, start: int, stop: int) -> "Forest":
+        """The trees that `[start:stop]` picks, alone and without the bias."""
+        nodes, picked = self.nodes, range(self.trees)[start:stop]
+        first, last = nodes.tree_offsets[[picked.start, picked.start + len(picked)]]
+        return Forest(
+            Nodes(
+                feature=nodes.feature[first:last],
+                missing_right=nodes.missing_right[first:last],
+                cut_counts=nodes.cut_counts[first:last],
+                cuts=nodes.cuts[nodes.cut_offsets[first] : nodes.cut_offsets[last]],
+                values=nodes.values[nodes.leaf_offsets[first] : nodes.leaf_offsets[last]],
+            )
+        )
+
     def save(self, path: PathLike) -> None:
         arrays = {name: getattr(self.nodes, name) for name in ARRAYS}
         with Path(path).open("wb") as file:
@@ -76,7 +90,7 @@ class Forest:
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 # Uncompressed, a file cannot ask for more memory than its own size.
-                if any(part.compress_type for part in stored.zip.infolist()):
+                if any(part.compress_type for part in zipfile.ZipFile(file).infolist()):
                     raise ValueError("not a valid forest: it is compressed")
                 if (version := stored["version"].item()) != FORMAT_VERSION:
                     raise ValueError(f"the forest has format {version}, not {FORMAT_VERSION}")

@@ -7,7 +7,7 @@ are unsigned where it matters, since Numba tests each signed index for being neg
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic

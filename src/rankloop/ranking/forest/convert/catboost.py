@@ -65,7 +65,7 @@ def from_catboost(model: Any, sources: Sequence[tuple[int, int | None]] | None =
         cut=border.astype(np.float32),
         missing_right=(nan_is_high & ~is_indicator)[column],
         value=value * scale,
-        cut_lists={node: cuts_of[column[node]] for node in np.flatnonzero(is_indicator[column])},
+        cut_lists={int(n): cuts_of[column[n]] for n in np.flatnonzero(is_indicator[column])},
     )
     return Forest(linked.to_nodes(), float(sum(biases)))
 

@@ -55,9 +55,9 @@ def from_lightgbm(booster: Any) -> Forest:
 
     cut_lists = {}
     moves_zero = (missing == MISSING_ZERO) & (missing_right != (cut < 0)) & ~is_categorical
-    for split in np.flatnonzero(moves_zero):
+    for split in np.flatnonzero(moves_zero).tolist():
         cut_lists[split] = np.setxor1d([cut[split]], [BELOW_ZERO, ABOVE_ZERO])
-    for split in np.flatnonzero(is_categorical):
+    for split in np.flatnonzero(is_categorical).tolist():
         cut_lists[split] = _listed_categories(trees[tree_of[split]], int(threshold[split]))
     # LightGBM sends the listed categories left, and the rest, with NaN, right.
     left, right = np.where(is_categorical, (right, left), (left, right))
