@@ -22,7 +22,7 @@ def by_size(sizes: Ints) -> Groups:
 
 
 def by_column(data: RankingData, name: str, column: pl.Series) -> Groups:
-    """A group for each value. Many numbers go into ranges, and the rarest of many texts into one."""
+    """A group for each value. Many numbers go into ranges, and the rarest texts into one."""
     values = _one_per_query(
         data, name, column.fill_nan(None) if column.dtype.is_float() else column
     )

@@ -84,7 +84,7 @@ class Judgments:
 class Hits:
     """The chosen rows that may fall within a cut, and where."""
 
-    chosen: Ints
+    chosen: Ints | slice
     """Which of the chosen rows these are."""
     query: Ints
     above: Ints
@@ -94,7 +94,8 @@ class Hits:
 
 
 def within(rows: Rows, standing: Standing, depths: Ints) -> Hits:
-    chosen = np.flatnonzero(standing.above < np.repeat(depths, rows.counts))
+    chosen = np.flatnonzero(standing.above < depths.max(initial=0))
+    chosen = chosen[standing.above[chosen] < depths[rows.query[chosen]]]
     query, above, tied = rows.query[chosen], standing.above[chosen], standing.tied[chosen]
     return Hits(chosen, query, above, tied, np.minimum(tied, depths[query] - above))
 
@@ -119,7 +120,10 @@ class Ranking:
     def hits(self, rows: Rows, cut: Cut) -> Hits:
         order, gaining = self._order
         standing = gaining if rows is self.judgments.gaining else self._stand(rows, order)
-        return within(rows, standing, np.minimum(self.judgments.depths(cut), self.lengths))
+        depths = np.minimum(self.judgments.depths(cut), self.lengths)
+        if (depths == self.judgments.sizes).all():
+            return Hits(slice(None), rows.query, standing.above, standing.tied, standing.tied)
+        return within(rows, standing, depths)
 
     @cached_property
     def among_relevant(self) -> Standing:

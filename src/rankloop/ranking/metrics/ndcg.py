@@ -6,6 +6,8 @@ from rankloop.core.arrays import Floats
 from rankloop.ranking.metrics.lists import Cut, Hits, Judgments, Ranking, share, within
 from rankloop.ranking.metrics.standing import stand_together
 
+_WHOLE_GAINS = np.exp2(np.arange(32)) - 1
+
 
 def ndcg(ranking: Ranking, cut: Cut) -> Floats:
     """The sum of gain / log2(place + 1), over the same sum for the best possible order.
@@ -34,9 +36,13 @@ def exponential_gain(labels: Floats, top: Floats | float) -> Floats:
 
 
 def _gains(judgments: Judgments) -> Floats:
-    # NDCG is a ratio, so each query's gains may be scaled by its own highest label.
     rows = judgments.gaining
     labels = judgments.labels[rows.index]
+    if judgments.convention.gain != "label" and labels.max(initial=0) < len(_WHOLE_GAINS):
+        grades = labels.astype(np.intp)
+        if (grades == labels).all():
+            return _WHOLE_GAINS[grades]
+    # NDCG is a ratio, so each query's gains may be scaled by its own highest label.
     filled = rows.counts > 0
     top = np.repeat(np.maximum.reduceat(labels, rows.offsets[:-1][filled]), rows.counts[filled])
     return labels / top if judgments.convention.gain == "label" else exponential_gain(labels, top)

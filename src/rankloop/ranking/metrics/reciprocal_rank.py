@@ -17,7 +17,7 @@ def reciprocal_rank(ranking: Ranking, cut: Cut) -> Floats:
     hits = ranking.hits(judgments.relevant, cut)
     leading = np.flatnonzero(ranking.among_relevant.above[hits.chosen] == 0)
     first = leading[np.diff(hits.query[leading], prepend=-1) > 0]
-    alongside = ranking.among_relevant.tied[hits.chosen[first]]
+    alongside = ranking.among_relevant.tied[hits.chosen][first]
     places = np.minimum(hits.inside[first], hits.tied[first] - alongside + 1)
 
     hit, r = np.repeat(first, places), np.repeat(alongside, places)

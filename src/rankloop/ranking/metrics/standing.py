@@ -12,6 +12,7 @@ from numba import njit
 from rankloop.core.arrays import Floats, Ints
 
 _LONGEST_COUNTED = 512
+_STRIDE = 16
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def choose_rows(index: Ints, offsets: Ints) -> Rows:
 
 def stand(values: Floats, offsets: Ints, among: Floats, among_offsets: Ints) -> Standing:
     """How each of a query's `values` stands among that query's `among`, highest first."""
-    above, tied = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    above, tied = np.zeros(len(values), np.int64), np.zeros(len(values), np.int64)
     _count(values, offsets, among, among_offsets, above, tied)
     for query in np.flatnonzero(np.diff(among_offsets) > _LONGEST_COUNTED):
         rows = slice(offsets[query], offsets[query + 1])
@@ -62,14 +63,33 @@ def stand_together(values: Floats, offsets: Ints) -> Standing:
 def _count(
     values: Floats, offsets: Ints, among: Floats, among_offsets: Ints, above: Ints, tied: Ints
 ) -> None:
+    """Fills `above` and `tied`, which start as 0, for the queries that are short enough."""
+    rivals = np.empty(_LONGEST_COUNTED + _STRIDE)
     for query in range(len(offsets) - 1):
-        rivals = among[among_offsets[query] : among_offsets[query + 1]]
-        if len(rivals) > _LONGEST_COUNTED:
+        first, size = among_offsets[query], among_offsets[query + 1] - among_offsets[query]
+        if size > _LONGEST_COUNTED:
             continue
-        for row in range(offsets[query], offsets[query + 1]):
+        # NaN beats and equals nothing, and padding with it spares the vector loop a slow tail.
+        padded = (size + _STRIDE - 1) // _STRIDE * _STRIDE
+        for rival in range(padded):
+            rivals[rival] = among[first + rival] if rival < size else np.nan
+        end = offsets[query + 1]
+        for row in range(offsets[query], end):
+            if tied[row]:
+                continue
             value = values[row]
             higher = equal = 0
-            for rival in range(len(rivals)):
+            for rival in range(padded):
                 higher += rivals[rival] > value
                 equal += rivals[rival] == value
             above[row], tied[row] = higher, equal
+            if equal > 2:
+                _share(value, higher, equal, values[row:end], above[row:end], tied[row:end])
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _share(value: float, higher: int, equal: int, values: Floats, above: Ints, tied: Ints) -> None:
+    """Give a large tie's other rows the same counts, so that it is counted once."""
+    for row in range(len(values)):
+        above[row] |= higher * (values[row] == value)
+        tied[row] |= equal * (values[row] == value)
