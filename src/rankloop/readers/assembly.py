@@ -1,0 +1,116 @@
+"""Puts the pieces of a table together: its schema, its feature block and its whole columns."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Block, Ints
+from rankloop.core.errors import InputError, quoted
+from rankloop.core.schema import Schema
+from rankloop.readers import categories
+from rankloop.readers.columns import is_id
+from rankloop.readers.pieces import Part, Piece
+from rankloop.readers.roles import Request
+
+
+def whole_column(pieces: Sequence[Piece], name: str) -> pl.Series:
+    """A kept column, or a feature that is no number, in input order."""
+    cells = (
+        piece.rest.frame.get_column(name, default=None) if piece.rest.frame.width else None
+        for piece in pieces
+    )
+    frames = [
+        pl.repeat(None, len(piece.queries), eager=True) if column is None else column
+        for piece, column in zip(pieces, cells, strict=True)
+    ]
+    column = pl.concat([c.to_frame(name) for c in frames], how="vertical_relaxed").to_series()
+    return column.cast(pl.Float64) if column.dtype == pl.Null else column
+
+
+def refuse_stray_words(pieces: Sequence[Piece], column: pl.Series) -> None:
+    row = categories.first_stray(column) if column.dtype == pl.String else None
+    if row is None:
+        return
+    cell = column[row][:60]
+    for piece in pieces:
+        if row < len(piece.queries):
+            raise InputError(
+                f"{piece.rest.name}, {piece.rest.where(row)}: {column.name!r} holds {cell!r} "
+                "where a number is needed. Correct the cell or leave it blank, or drop the column "
+                "with --ignore. If the column is a category, start each value with a letter."
+            )
+        row -= len(piece.queries)
+
+
+class Features:
+    """Decides which columns are features, from their names and their cells."""
+
+    def __init__(self, parts: Sequence[Part], request: Request) -> None:
+        self.left_out = {name: why for part in parts for name, why in part.roles.left_out.items()}
+        self.notes: list[str] = []
+        self.codes: dict[str, Block] = {}
+        """For each text feature, its column in input order."""
+        self._values: dict[str, tuple[str, ...]] = {}
+        pieces = [piece for part in parts for piece in part.pieces]
+        names = list(dict.fromkeys(name for part in parts for name in part.roles.features))
+        if all(part.absent_is_zero for part in parts):
+            names.sort(key=lambda name: int(name) if name.isdecimal() else -1)
+        numeric = {name for piece in pieces for name in piece.names}
+        held = {name for piece in pieces for name in piece.rest.frame.columns}
+        for name in names:
+            if name in held and name not in numeric:
+                self._add_text(pieces, name, request.is_a_feature(name))
+        self.schema = Schema(tuple(n for n in names if n not in self.left_out), self._values)
+        for part in parts:
+            _require_in(part, self.schema.names)
+
+    def _add_text(self, pieces: Sequence[Piece], name: str, is_wanted: bool) -> None:
+        kinds = {piece.rest.frame.schema.get(name, pl.Null()) for piece in pieces}
+        if any(kind.is_nested() for kind in kinds):
+            self.left_out[name] = "a list; give each of its values a column"
+            return
+        if any(kind.is_temporal() for kind in kinds) and not is_wanted:
+            self.left_out[name] = categories.A_DATE
+            return
+        cells = categories.category_text(whole_column(pieces, name))
+        values = cells.drop_nulls().unique().sort()
+        if not is_id(name):
+            refuse_stray_words(pieces, cells)
+        why = None if is_wanted else categories.why_not_a_category(values, cells.count())
+        if why:
+            self.left_out[name] = why
+            return
+        self._values[name] = tuple(values)
+        self.codes[name] = categories.codes_of(cells, self._values[name])
+        self.notes.append(f"Used {name!r} as a category, with {len(values):,} values.")
+        if alike := categories.look_alikes(self._values[name]):
+            self.notes.append(f"In {name!r}, {alike[0]!r} and {alike[1]!r} count as two values.")
+
+
+def fill_block(parts: Sequence[Part], schema: Schema, rows: Ints) -> Block:
+    """The pieces' numbers, with input row `i` at `rows[i]`. Each piece is freed once copied."""
+    block = np.empty((len(rows), len(schema.names)), np.float32)
+    place_of = {name: place for place, name in enumerate(schema.names)}
+    start = 0
+    for part in parts:
+        while part.pieces:
+            piece = part.pieces.pop(0)
+            numbers = piece.numbers
+            if tuple(piece.names) != schema.names:
+                absent = 0 if piece.rest.absent_is_zero else np.nan
+                numbers = np.full((len(numbers), len(schema.names)), absent, np.float32)
+                numbers[:, [place_of[name] for name in piece.names]] = piece.numbers
+            block[rows[start : start + len(numbers)]] = numbers
+            start += len(numbers)
+    return block
+
+
+def _require_in(part: Part, names: Iterable[str]) -> None:
+    present = set(part.columns)
+    missing = [n for n in names if n not in present and not (part.absent_is_zero and n.isdecimal())]
+    if missing:
+        raise InputError(
+            f"{part.name} lacks {quoted(missing)}, which another of the files has. "
+            "Give the files the same columns, or drop these with --ignore."
+        )

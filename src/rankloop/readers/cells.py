@@ -1,0 +1,163 @@
+"""Cells of text to numbers and booleans, as people and spreadsheets spell them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+
+from rankloop.core.errors import InputError
+from rankloop.readers.loaded import Loaded, first_true
+
+MISSING = (
+    *("", "null", "na", "n/a", "nan", "none", "<na>", "\\n", "-", "?", "."),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+)
+_BOOLEANS = {"true": True, "false": False}
+_GLANCE = 200
+
+# For each decimal mark, the numbers that are written with it, and their marks between thousands.
+_SPELLINGS = {
+    ".": (r"^[-+]?(([1-9]\d{0,2}([, ']\d{3})+|\d*)(\.\d*)?(e[-+]?\d+)?|inf(inity)?)$", "[, ']"),
+    ",": (r"^[-+]?(([1-9]\d{0,2}([. ']\d{3})+|\d*)(,\d+)?(e[-+]?\d+)?|inf(inity)?)$", "[. ']"),
+}
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text. Whole numbers that were stored as floats lose their `.0`."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration):
+        values = [None if value is None else str(value) for value in column.to_list()]
+        return pl.Series(column.name, values, pl.String)
+    return column.cast(pl.String)
+
+
+def tidy(column: pl.Series) -> pl.Series:
+    """Text in lower case, null where it stands for a missing value, with signs in front."""
+    cells = column.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    cells = cells.str.replace_all("−", "-", literal=True)
+    cells = cells.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", "-${1}${2}")
+    return cells.set(cells.is_in(MISSING), None)
+
+
+def _spelt(cells: pl.Series, mark: str) -> pl.Series:
+    pattern, thousands = _SPELLINGS[mark]
+    scale = cells.str.ends_with("%").cast(pl.Float64) * 99 + 1
+    cells = cells.str.replace(r"^(-?)[$€£¥] ?| ?[$€£¥%]$", "${1}")
+    plain = cells.str.replace_all(thousands, "").str.replace(",", ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~cells.str.contains(pattern), None) / scale
+
+
+def not_numbers(column: pl.Series) -> pl.Series:
+    """For each cell of text, whether it fails to be a number: null where it is missing."""
+    cells = tidy(column)
+    numbers = min((_spelt(cells, mark) for mark in _SPELLINGS), key=pl.Series.null_count)
+    return numbers.is_null().set(cells.is_null(), None)
+
+
+def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
+    """A column as Float64, or an error that names the first cell that is not a number."""
+    column = batch.frame[name]
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        text = as_text(column)
+        alone = replace(batch, frame=text.to_frame())
+        column = CellTypes().apply(alone).frame.to_series()
+        if column.dtype == pl.String:
+            row = first_true(not_numbers(text))
+            raise InputError(
+                f"{batch.name}, {batch.where(row)}: {name!r} holds {text[row][:60]!r} where a "
+                f"number is needed. Correct the cell{remedy}."
+            )
+    return column.cast(pl.Float64)
+
+
+class CellTypes:
+    """Gives the batches of one table their types, and remembers what earlier ones showed."""
+
+    def __init__(
+        self,
+        text: Callable[[str], bool] = lambda name: False,
+        skip: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        self._is_text, self._is_skipped = text, skip
+        self._types: dict[str, pl.DataType] = {}
+        self._marks: set[str] = set()
+
+    def plain_numbers(self) -> set[str]:
+        """The columns that a format's own, faster, number parser may take from here on."""
+        if "," in self._marks:
+            return set()
+        return {name for name, dtype in self._types.items() if dtype == pl.Float64}
+
+    def apply(self, batch: Loaded) -> Loaded:
+        columns = batch.frame.get_columns()
+        words = [c for c in columns if c.dtype == pl.String and not self._is_skipped(c.name)]
+        undecided = [column for column in words if not self._stays_text(column.name)]
+        if undecided and not self._marks:
+            self._marks = _decimal_marks(undecided)
+        typed = [self._typed(column, batch) for column in columns]
+        return replace(batch, frame=pl.DataFrame({column.name: column for column in typed}))
+
+    def _stays_text(self, name: str) -> bool:
+        return self._types.get(name) == pl.String or self._is_text(name)
+
+    def _typed(self, column: pl.Series, batch: Loaded) -> pl.Series:
+        name, dtype = column.name, column.dtype
+        if self._is_skipped(name) or dtype.is_nested():
+            return column
+        if self._stays_text(name) or dtype in (pl.Categorical, pl.Enum):
+            column = as_text(column)
+        elif dtype == pl.String:
+            column = self._parsed(column, batch)
+        elif dtype != pl.Float64 and (dtype.is_numeric() or dtype == pl.Null):
+            column = column.cast(pl.Float64)
+        if column.null_count() == len(column):
+            return column.cast(self._types.get(name, column.dtype))
+        self._types[name] = column.dtype
+        return column
+
+    def _parsed(self, column: pl.Series, batch: Loaded) -> pl.Series:
+        plain = column.cast(pl.Float64, strict=False)
+        if plain.null_count() == column.null_count() and "," not in self._marks:
+            return plain
+        # Words mostly show in the first cells, which spares a column of them the slow parse.
+        if len(column) > _GLANCE:
+            glance = tidy(column.drop_nulls().head(_GLANCE))
+            if (
+                glance.str.contains(r"^[a-z_]").any()
+                and not glance.str.contains(r"^(true|false|inf)").any()
+            ):
+                return column
+        distinct = column.unique()
+        parsed = self._parse_distinct(distinct, column, batch)
+        return column if parsed is None else column.replace_strict(distinct, parsed)
+
+    def _parse_distinct(
+        self, distinct: pl.Series, column: pl.Series, batch: Loaded
+    ) -> pl.Series | None:
+        cells = tidy(distinct)
+        if cells.is_in(list(_BOOLEANS)).any() and cells.is_in([*_BOOLEANS, "0", "1"]).all():
+            return cells.is_in(["true", "1"])
+        readings = {mark: _spelt(cells, mark) for mark in _SPELLINGS}
+        fits = {mark: r for mark, r in readings.items() if r.null_count() == cells.null_count()}
+        if len(fits) < 2 or fits["."].equals(fits[","]):
+            return next(iter(fits.values()), None)
+        if len(self._marks) == 1:
+            return fits[min(self._marks)]
+        if not cells.str.contains(",", literal=True).any():
+            return fits["."]
+        row = first_true(column.str.contains(",", literal=True))
+        raise InputError(
+            f"{batch.name}, {batch.where(row)}: the comma in {column[row]!r} ({column.name!r}) may "
+            "mark decimals or thousands. Save the numbers with a decimal point and no other marks."
+        )
+
+
+def _decimal_marks(columns: list[pl.Series]) -> set[str]:
+    """The decimal marks of the numbers that can be read in only one way."""
+    glances = pl.concat([column.head(_GLANCE) for column in columns])
+    cells = tidy(glances.filter(glances.str.contains(r"^\W*[\d.,\s]*\d[.,]\d+\W*$")))
+    point, comma = (_spelt(cells, mark).is_not_null() for mark in _SPELLINGS)
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}

@@ -1,0 +1,132 @@
+"""Reads tables of judgments a piece at a time, so that numbers are never all held as float64."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from rankloop.core.arrays import Block, Floats
+from rankloop.core.errors import InputError
+from rankloop.core.progress import track
+from rankloop.readers.cells import as_text, numbers_of
+from rankloop.readers.columns import match_names
+from rankloop.readers.features import encode, to_block
+from rankloop.readers.loaded import Loaded, first_true
+from rankloop.readers.roles import Request, Roles, assign_roles
+from rankloop.readers.tables import Source, name_of, read_batches
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    queries: pl.Series
+    docs: pl.Series | None
+    labels: Floats | None
+    """NaN where blank."""
+    names: Sequence[str]
+    numbers: Block
+    """The features that are numbers in this piece, under `names`."""
+    rest: Loaded
+    """The kept columns, and the features that are not numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One file, or one table in memory."""
+
+    name: str
+    columns: list[str]
+    roles: Roles
+    pieces: list[Piece]
+
+    @property
+    def absent_is_zero(self) -> bool:
+        return self.pieces[0].rest.absent_is_zero
+
+
+def read_parts(sources: Sequence[Source], request: Request) -> list[Part]:
+    """Later tables take the first one's spelling of each column's name."""
+    parts = _read_parts(sources, request, set())
+    pieces = [piece for part in parts for piece in part.pieces]
+    held = [column for piece in pieces for column in piece.rest.frame]
+    words = {column.name for column in held if column.dtype == pl.String}
+    others = {column.name for column in held if column.dtype != pl.String}
+    if request.schema is None:
+        others.update(name for piece in pieces for name in piece.names)
+    if words.isdisjoint(others):
+        return parts
+    # A column that turned from numbers to words is judged as a whole, from its cells as written.
+    del parts, pieces, held
+    return _read_parts(sources, request, words)
+
+
+def _read_parts(sources: Sequence[Source], request: Request, words: set[str]) -> list[Part]:
+    parts: list[Part] = []
+    for source in sources:
+        name, first = name_of(source), parts[0].columns if parts else []
+        columns: dict[str, None] = {}
+        pieces, roles = [], None
+        with track(f"Reading {Path(name).name}") as advance:
+            for batch in _batches(source, request, words, first):
+                if roles is None or not columns.keys() >= set(batch.frame.columns):
+                    columns |= dict.fromkeys(batch.frame.columns)
+                    roles = assign_roles(list(columns), request, name)
+                pieces.append(_piece(batch, roles, request))
+                advance(batch.frame.height)
+        assert roles is not None
+        parts.append(Part(name, list(columns), roles, pieces))
+    return parts
+
+
+def _batches(
+    source: Source, request: Request, words: set[str], spellings: list[str]
+) -> Iterator[Loaded]:
+    def text(name: str) -> bool:
+        return request.is_text(name) or bool(match_names([name], list(words)))
+
+    for batch in read_batches(source, text=text, skip=request.is_unread):
+        matches = match_names(batch.frame.columns, spellings)
+        frame = batch.frame.rename({old: new for new, old in matches.items() if old != new})
+        if batch.absent_is_zero:
+            absent = [n for n in request.keep if n.isdecimal() and n not in frame.columns]
+            frame = frame.hstack([pl.zeros(frame.height, eager=True).alias(n) for n in absent])
+        yield replace(batch, frame=frame)
+
+
+def _piece(batch: Loaded, roles: Roles, request: Request) -> Piece:
+    columns = {column.name: column for column in batch.frame.get_columns()}
+    rows = batch.frame.height
+    queries = _ids(columns.get(roles.query), rows)
+    if queries.has_nulls():
+        raise InputError(
+            f"{batch.name}, {batch.where(first_true(queries.is_null()))}: {roles.query!r} is "
+            "blank. Give each row the id of its query, or delete the row."
+        )
+    docs = None if roles.doc is None else _ids(columns.get(roles.doc), rows)
+    labels = None
+    if roles.label is not None:
+        blank = pl.repeat(None, rows, dtype=pl.Float64, eager=True)
+        remedy = ", or name another column with --label"
+        cells = numbers_of(batch, roles.label, remedy) if roles.label in columns else blank
+        labels = cells.to_numpy()
+
+    def filled(names: Sequence[str]) -> list[pl.Series]:
+        return [columns[name] for name in names if name in columns and columns[name].count()]
+
+    features = filled(roles.features)
+    numeric = {c.name: c for c in features if c.dtype.is_numeric() or c.dtype == pl.Boolean}
+    rest = {
+        c.name: c for c in (*filled(roles.kept), *(c for c in features if c.name not in numeric))
+    }
+    if request.schema is None:
+        names, numbers = tuple(numeric), to_block(list(numeric.values()), rows)
+    else:
+        names = request.schema.names
+        numbers = encode(batch, request.schema, match_names(list(columns), names))
+    return Piece(queries, docs, labels, names, numbers, replace(batch, frame=pl.DataFrame(rest)))
+
+
+def _ids(column: pl.Series | None, rows: int) -> pl.Series:
+    if column is None:
+        return pl.repeat(None, rows, dtype=pl.String, eager=True)
+    return as_text(column).str.strip_chars().replace("", None)

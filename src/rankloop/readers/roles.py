@@ -1,0 +1,113 @@
+"""Which columns of a table of judgments are used as what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from rankloop.core.schema import Schema
+from rankloop.readers.columns import (
+    DOC_NAMES,
+    LABEL_NAMES,
+    QUERY_NAMES,
+    find_column,
+    is_id,
+    named,
+    plain,
+    why_not_a_feature,
+)
+
+Labels = Literal["required", "optional", "unused"]
+SCORE = "score"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the columns."""
+
+    query: str | None = None
+    doc: str | None = None
+    label: str | None = None
+    labels: Labels = "required"
+    ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    use: Sequence[str] = ()
+    schema: Schema | None = None
+
+    def is_text(self, name: str) -> bool:
+        key = plain(name)
+        if key in self._model_keys:
+            return self._model_keys[key] or key in self._id_keys
+        return key in self._id_keys or is_id(name)
+
+    def is_unread(self, name: str) -> bool:
+        """Whether the column's cells do not matter, so that nothing in them is an error."""
+        wanted = (self.label or "", SCORE, *LABEL_NAMES, *self.keep)
+        if self.is_text(name) or plain(name) in map(plain, wanted):
+            return False
+        if self.schema is None:
+            return bool(named(self.ignore, name))
+        return plain(name) not in self._model_keys
+
+    def is_a_feature(self, name: str) -> bool:
+        return plain(name) in self._model_keys or bool(named(self.use, name))
+
+    @cached_property
+    def _id_keys(self) -> set[str]:
+        return {plain(name) for name in (self.query, self.doc) if name is not None}
+
+    @cached_property
+    def _model_keys(self) -> dict[str, bool]:
+        schema = self.schema or Schema(())
+        return {plain(name): name in schema.categories for name in schema.names}
+
+
+@dataclass(frozen=True)
+class Roles:
+    query: str
+    doc: str | None
+    label: str | None
+    kept: tuple[str, ...]
+    left_out: dict[str, str] = field(default_factory=dict)
+    features: tuple[str, ...] = ()
+    """The columns that may be features, as far as their names tell."""
+
+
+def assign_roles(names: Sequence[str], request: Request, source: str) -> Roles:
+    def given(wanted: Sequence[str], flag: str) -> list[str]:
+        found = (find_column(names, (), given=name, flag=flag, source=source) for name in wanted)
+        return [name for name in found if name is not None]
+
+    ignored = [column for name in request.ignore for column in named(names, name)]
+    chosen = [name for name in (request.query, request.doc, request.label) if name is not None]
+    free = [name for name in names if name not in ignored and not named(chosen, name)]
+
+    def role(usual: Sequence[str], name: str | None, flag: str, required: bool) -> str | None:
+        others = [column for column in free if not request.is_a_feature(column)]
+        among = names if name is not None else others if _has(others, usual) else free
+        return find_column(among, usual, given=name, flag=flag, source=source, required=required)
+
+    query = role(QUERY_NAMES, request.query, "--query", required=True)
+    doc = role(DOC_NAMES, request.doc, "--doc", required=False)
+    label = None
+    if request.labels != "unused":
+        label = role(LABEL_NAMES, request.label, "--label", request.labels == "required")
+    assert query is not None
+    kept = dict.fromkeys([*given(request.keep, "--score or --by"), *named(free, SCORE)])
+    if request.schema is not None:
+        return Roles(query, doc, label, tuple(kept))
+    left_out, features = {}, []
+    for name in names:
+        if request.is_a_feature(name) and name != label:
+            features.append(name)
+        elif name not in (query, doc, label):
+            why = "named with --ignore" if name in ignored else why_not_a_feature(name)
+            if why:
+                left_out[name] = why
+            else:
+                features.append(name)
+    return Roles(query, doc, label, tuple(kept), left_out, tuple(features))
+
+
+def _has(names: Sequence[str], usual: Sequence[str]) -> bool:
+    return not set(map(plain, names)).isdisjoint(map(plain, usual))

@@ -1,0 +1,66 @@
+"""Excel workbooks."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from rankloop.core.errors import InputError
+from rankloop.readers.grids import HEAD_ROWS, header_row, skipped_note
+from rankloop.readers.limits import check_expansion
+from rankloop.readers.loaded import Loaded, column_names
+
+
+def read_workbook(path: Path) -> Iterator[Loaded]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        check_expansion(str(path), path.stat().st_size, unpacked)
+        yield _largest_sheet(str(path), fastexcel.read_excel(path))
+    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+        raise InputError(
+            f"{path} is damaged, or is a zip file but not an xlsx workbook. "
+            "Unpack it, or save it again as xlsx or CSV."
+        ) from error
+
+
+def _largest_sheet(name: str, book: fastexcel.ExcelReader) -> Loaded:
+    heads = [
+        book.load_sheet(title, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
+        for title in book.sheet_names
+    ]
+    head = max(heads, key=lambda s: (s.visible == "visible", s.total_height * s.width))
+    rows = [[cell or "" for cell in row] for row in head.to_polars().rows()]
+    if not rows:
+        raise InputError(f"{name} is empty. Check the step that wrote it.")
+    header = header_row(rows)
+    notes = skipped_note(name, rows[:header], f"row {header + 1}")
+    if sum(sheet.width > 0 for sheet in heads) > 1:
+        notes.append(f"{name}: read its largest sheet, {head.name!r}, and no other.")
+
+    def body(dtypes: "fastexcel.DType | None") -> pl.DataFrame:
+        return book.load_sheet(
+            head.name, header_row=None, skip_rows=header + 1, schema_sample_rows=None, dtypes=dtypes
+        ).to_polars()
+
+    names = column_names(name, rows[header])
+    frame = body(None) if head.total_height > header + 1 else pl.DataFrame()
+    if any(_has_rounded_numbers(column) for column in frame.iter_columns()):
+        frame = pl.DataFrame(map(_in_full, frame.get_columns(), body("float").get_columns()))
+    frame = pl.DataFrame(dict(zip(names, frame.get_columns(), strict=False)))
+    return Loaded(frame, name, tuple(notes), np.arange(frame.height) + header + 2)
+
+
+def _has_rounded_numbers(column: pl.Series) -> bool:
+    # In a column that also holds text, fastexcel writes numbers to nine decimals.
+    return column.dtype == pl.String and column.cast(pl.Float64, strict=False).is_not_null().any()
+
+
+def _in_full(column: pl.Series, numbers: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column
+    is_rounded = (column.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(is_rounded, column).alias(column.name)

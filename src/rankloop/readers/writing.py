@@ -1,0 +1,146 @@
+"""Writes a table's own rows again: some of them, with fewer columns, or with more."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, atomic_file, refuse_overwriting
+from rankloop.readers import writers
+from rankloop.readers.cells import as_text
+from rankloop.readers.columns import is_id, is_nameless, named
+from rankloop.readers.loaded import Loaded
+from rankloop.readers.tables import Source, flattened, sources_of, verbatim_batches
+
+_WHOLE = r"^(0|-?[1-9]\d{0,17})$"
+# No leading zero, and no more whole digits than float64 holds: such cells are codes.
+_NUMBER = r"^(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?|-?inf|NaN)$"
+
+
+def write_rows(
+    source: Source | Sequence[Source],
+    out: PathLike,
+    *,
+    rows: ArrayLike | None = None,
+    drop: Collection[str] = (),
+    add: Mapping[str, ArrayLike] | None = None,
+    ids: Collection[str | None] = (),
+) -> list[str]:
+    """Write the rows of `source` in their order, in the format that the suffix of `out` names.
+
+    Args:
+        rows: Which rows to write: their places in the input, from 0, or a mask.
+        drop: Columns to leave out.
+        add: New columns, with a value for each row of the input.
+        ids: Columns that must stay text though their names do not mark them as ids.
+
+    Returns the names of the new columns: `rankloop_` goes before a name that is taken.
+    """
+    sources, form = sources_of(source), writers.format_of(out)
+    refuse_overwriting(out, sources)
+    table = _Table(sources, form, set(drop), ids)
+    schema, height = table.survey()
+    added = _added_columns(add or {}, schema, height)
+    is_written = np.full(height, rows is None)
+    if rows is not None and np.size(rows):
+        is_written[np.asarray(rows)] = True
+    form.check(str(out), int(is_written.sum()), len(schema) + added.width)
+
+    def batches() -> Iterator[Loaded]:
+        start = 0
+        for batch in table.batches():
+            part = slice(start, start + batch.frame.height)
+            frame = _in_schema(batch, schema).hstack(added[part].get_columns())
+            yield replace(batch, frame=frame).filter(pl.Series(is_written[part]))
+            start = part.stop
+
+    with atomic_file(out) as draft:
+        form.write(writers.Job(Path(draft), batches(), added.columns, drop))
+    return added.columns
+
+
+@dataclass(frozen=True)
+class _Table:
+    sources: list[Source]
+    form: writers.Format
+    drop: set[str]
+    ids: Collection[str | None]
+
+    def batches(self) -> Iterator[Loaded]:
+        for source in self.sources:
+            for batch in verbatim_batches(source):
+                columns = batch.frame.get_columns()
+                flat = flattened(columns)
+                if not self.form.nests or self.drop & (
+                    {c.name for c in flat} - {*batch.frame.columns}
+                ):
+                    columns = flat
+                columns = [c for c in columns if c.name.strip() not in self.drop]
+                yield replace(batch, frame=pl.DataFrame({c.name: c for c in columns}))
+
+    def survey(self) -> tuple[pl.Schema, int]:
+        """A first pass, since a later row may bring a new column or need a wider type."""
+        layouts, height, filled = [], 0, set()
+        for batch in self.batches():
+            types = {column.name: self._type_of(column, batch) for column in batch.frame}
+            layouts.append(pl.DataFrame(schema=types))
+            filled.update(column.name for column in batch.frame if column.count())
+            height += batch.frame.height
+        try:
+            schema = pl.concat(layouts, how="diagonal_relaxed").schema
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                f"{batch.name} has a column that mixes lists with other values. "
+                "Give each column one kind of value."
+            ) from error
+        shown = {n: kind for n, kind in schema.items() if n in filled or not is_nameless(n)}
+        return pl.Schema(shown), height
+
+    def _type_of(self, column: pl.Series, batch: Loaded) -> pl.DataType:
+        kind = column.dtype
+        if not self.form.nests and (kind.is_nested() or kind in (pl.Binary, pl.Duration)):
+            return pl.String()
+        if batch.has_types:
+            return kind
+        if not column.count():
+            return pl.Null()
+        if kind == pl.Float64:
+            values = column.drop_nulls().to_numpy()
+            is_whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
+            return pl.Int64() if is_whole else kind
+        is_text = is_id(column.name) or column.name in self.ids
+        if kind == pl.String and self.form.has_types and not is_text:
+            for pattern, number in ((_WHOLE, pl.Int64()), (_NUMBER, pl.Float64())):
+                if column.str.contains(pattern).all():
+                    return number
+        return kind
+
+
+def _added_columns(add: Mapping[str, ArrayLike], taken: Collection[str], rows: int) -> pl.DataFrame:
+    columns: dict[str, pl.Series] = {}
+    for name, values in add.items():
+        while named([*taken, *columns], name):
+            name = f"rankloop_{name}"
+        columns[name] = pl.Series(values)
+        if len(columns[name]) != rows:
+            raise InputError(
+                f"The input now has {rows:,} rows, and {name!r} has {len(columns[name]):,} values. "
+                "Run again once nothing else is writing to it."
+            )
+    return pl.DataFrame(columns)
+
+
+def _in_schema(batch: Loaded, schema: pl.Schema) -> pl.DataFrame:
+    present = {column.name: column for column in batch.frame}
+    columns = {}
+    for name, kind in schema.items():
+        column = present.get(name)
+        if column is None:
+            blank = 0 if batch.absent_is_zero and name.isdecimal() else None
+            column = pl.repeat(blank, batch.frame.height, eager=True)
+        columns[name] = as_text(column) if kind == pl.String else column.cast(kind)
+    return pl.DataFrame(columns)
