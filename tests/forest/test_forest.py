@@ -3,6 +3,8 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise, product
+from math import comb
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankloop.ranking.forest import Forest, blend
-from rankloop.ranking.forest.nodes import ARRAYS
+from rankloop.ranking.forest.layout import lay_out
+from rankloop.ranking.forest.nodes import ARRAYS, Nodes
 from tests.forest.samples import awkward_rows, forest_of, random_trees, score_by_hand
 
 NAN, INF = np.nan, np.inf
@@ -115,6 +118,37 @@ def test_a_damaged_file_is_refused_or_unchanged(stored):
                 continue
             for name in ARRAYS:
                 assert np.array_equal(getattr(forest.nodes, name), getattr(original.nodes, name))
+
+
+def test_whatever_passes_the_checks_keeps_the_kernels_in_bounds():
+    """Tries every sequence of up to ten splits and leaves, most of which are not trees."""
+    accepted = 0
+    for kinds in chain.from_iterable(product([-1, 1], repeat=size) for size in range(11)):
+        feature = np.int32(kinds)
+        splits = np.count_nonzero(feature > 0)
+        try:
+            nodes = Nodes(
+                feature=feature,
+                missing_right=feature > 0,
+                cut_counts=np.int32(feature > 0),
+                cuts=np.arange(splits, dtype=np.float32),
+                values=np.zeros(len(kinds) - splits),
+            )
+        except ValueError:
+            continue
+        accepted += 1
+        layout = lay_out(nodes)
+        assert np.all(layout.nodes["link"][feature < 0] < len(layout.values))
+        assert np.all(layout.steps["row"] < 2 * len(layout.tables))
+        for tree, (root, end) in enumerate(pairwise(nodes.tree_offsets)):
+            inner = root + np.flatnonzero(feature[root:end] > 0)
+            children = sorted([*(inner + 1), *layout.nodes["link"][inner]])
+            assert children == list(range(root + 1, end))
+            assert np.all(layout.nodes["link"][inner] > inner)
+            steps = layout.steps[layout.first_steps[tree] : layout.first_steps[tree + 1]]
+            assert np.all(steps["target"] < np.diff(layout.first_leaves)[tree])
+    # There are (n - 1 choose (n - 1) // 2) forests of n nodes, and one of none.
+    assert accepted == 1 + sum(comb(size, size // 2) for size in range(10))
 
 
 def test_a_second_process_neither_compiles_nor_imports_a_learner(stored):

@@ -1,5 +1,6 @@
 """A sum of trees: scoring, blending, saving and loading."""
 
+import io
 import zipfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -87,27 +88,20 @@ class Forest:
     @classmethod
     def load(cls, path: PathLike) -> "Forest":
         """Read what `save` wrote. Raises ValueError for anything else."""
+        file = io.BytesIO(Path(path).read_bytes())
         try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                # Uncompressed, a file cannot ask for more memory than its own size.
-                if any(part.compress_type for part in zipfile.ZipFile(file).infolist()):
-                    raise ValueError("not a valid forest: it is compressed")
-                if (version := stored["version"].item()) != FORMAT_VERSION:
-                    raise ValueError(f"the forest has format {version}, not {FORMAT_VERSION}")
-                nodes = Nodes(**{name: stored[name] for name in ARRAYS})
-                bias = float(stored["bias"].item())
-        except (
-            zipfile.BadZipFile,
-            AttributeError,
-            EOFError,
-            KeyError,
-            MemoryError,
-            RuntimeError,
-            TypeError,
-        ) as error:
+            # Uncompressed, a file cannot ask for more memory than its own size.
+            if any(part.compress_type for part in zipfile.ZipFile(file).infolist()):
+                raise ValueError("it is compressed")
+            stored = np.lib.npyio.NpzFile(file)
+            version, bias = stored["version"].item(), float(stored["bias"].item())
+            if version != FORMAT_VERSION:
+                raise ValueError(f"it has format {version}, not {FORMAT_VERSION}")
+            nodes = Nodes(**{name: stored[name] for name in ARRAYS})
+            if not np.isfinite(bias):
+                raise ValueError("its bias is not finite")
+        except Exception as error:  # On damaged bytes, zipfile and NumPy raise a dozen kinds.
             raise ValueError(f"not a valid forest: {error}") from error
-        if not np.isfinite(bias):
-            raise ValueError("not a valid forest: its bias is not finite")
         return cls(nodes, bias)
 
 

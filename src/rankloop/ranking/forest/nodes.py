@@ -97,4 +97,4 @@ def _running_total(counts: NDArray[np.generic]) -> Ints:
 
 def _require(holds: bool | np.bool_, fault: str) -> None:
     if not holds:
-        raise ValueError(f"not a valid forest: {fault}")
+        raise ValueError(fault)
