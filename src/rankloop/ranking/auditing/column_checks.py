@@ -9,7 +9,7 @@ from rankloop.core.data import RankingData
 from rankloop.core.errors import quoted
 from rankloop.ranking.auditing.census import Census
 from rankloop.ranking.auditing.findings import Finding, counted
-from rankloop.ranking.auditing.leaks import Screening
+from rankloop.ranking.auditing.leaks import Screening, leaks_among_left_out
 
 _SPARSE = 0.95
 _MOST_LISTED = 6
@@ -83,9 +83,17 @@ def gap_findings(data: RankingData, census: Census) -> Iterator[Finding]:
 
 
 def left_out_findings(data: RankingData) -> Iterator[Finding]:
+    leaks = leaks_among_left_out(data)
     for name, why in data.origin.left_out.items():
-        message = f"{name!r} is not a feature: {why}. Leave it out of other tools too."
-        yield Finding("left_out", "note", (name,), message)
+        if name in leaks:
+            message = (
+                f"{name!r} gives the label away: {leaks[name]}. rankloop makes no feature of it, "
+                "but other tools would. Drop it; --clean does."
+            )
+            yield Finding("leak", "high", (name,), message)
+        else:
+            message = f"{name!r} is not a feature: {why}. Leave it out of other tools too."
+            yield Finding("left_out", "note", (name,), message)
 
 
 def _chosen(data: RankingData, mask: Mask) -> tuple[str, ...]:

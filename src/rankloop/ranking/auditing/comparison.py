@@ -1,16 +1,16 @@
-"""A table against a second one, such as training against test: overlap and drift."""
+"""A table against a second one, such as training against test: drift and absent columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from scipy import special
 
 from rankloop.core.arrays import Block, Floats, Ints
 from rankloop.core.data import RankingData, query_of_rows
 from rankloop.core.errors import quoted
 from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.ranking.auditing.overlap import overlap_findings
 from rankloop.ranking.auditing.shapes import Sample, sample_rows
 
 SMALLEST_DRIFT = 0.1
@@ -90,20 +90,12 @@ def _gaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
 
 
 def comparison_findings(
-    data: RankingData, other: RankingData, drifts: tuple[Drift, ...]
+    data: RankingData, other: RankingData, drifts: tuple[Drift, ...], leaks: set[str]
 ) -> Iterator[Finding]:
     name = other.origin.name
-    if len(shared := _shared_queries(data, other)):
-        yield Finding(
-            "shared_queries",
-            "high",
-            () if data.origin.query is None else (data.origin.query,),
-            f"{len(shared):,} of {counted(other.queries, 'query', 'queries')} in {name} also "
-            f"{'occurs' if len(shared) == 1 else 'occur'} in {data.origin.name} "
-            f"({quoted(shared, most=3)}). A score on queries seen in training is too good: "
-            "split by query, so that each lies in one file.",
-        )
-    present = set(other.schema.names)
+    yield from overlap_findings(data, other)
+    # No model will ask for a leak.
+    present = {*other.schema.names, *leaks}
     absent = tuple(column for column in data.schema.names if column not in present)
     if absent and not other.origin.absent_is_zero:
         message = (
@@ -118,7 +110,3 @@ def comparison_findings(
             "if the world has changed, train on newer data."
         )
         yield Finding("drift", "medium", drifted, message)
-
-
-def _shared_queries(data: RankingData, other: RankingData) -> pl.Series:
-    return other.query_ids.filter(other.query_ids.is_in(data.query_ids.implode()))

@@ -36,6 +36,8 @@ class Cleaning:
     path: str
     dropped: Mapping[str, str]
     """Each column that the written file lacks, with the reason."""
+    spared: tuple[str, ...]
+    """Columns that are constant or copies to a model, which sees float32, but not in the file."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -93,16 +95,19 @@ class Audit(Result):
             return []
         dropped = self.cleaned.dropped
         text = f"Wrote {self.cleaned.path}: every row as it was, with "
+        text += f"{counted(len(dropped), 'column')} dropped."
+        if self.cleaned.spared:
+            text += (
+                f" Kept {quoted(self.cleaned.spared)}: the values differ, but in digits that a "
+                "model does not see. Subtract a round number from them to make that count."
+            )
         if not dropped:
-            return [Paragraph(text + "no column dropped.")]
+            return [Paragraph(text)]
         by_reason: dict[str, list[str]] = {}
         for name, why in dropped.items():
             by_reason.setdefault(why, []).append(name)
         rows = [(why, quoted(names, most=len(names))) for why, names in by_reason.items()]
-        return [
-            Paragraph(text + f"{counted(len(dropped), 'column')} dropped."),
-            Table("Dropped", ("Why", "Columns"), rows, text_columns=2),
-        ]
+        return [Paragraph(text), Table("Dropped", ("Why", "Columns"), rows, text_columns=2)]
 
     def components_for(self, share: float) -> int:
         """How many principal components hold `share` of the variance."""

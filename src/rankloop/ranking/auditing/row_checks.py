@@ -12,7 +12,7 @@ from rankloop.ranking.auditing.census import Hashes
 from rankloop.ranking.auditing.findings import Finding, Severity, counted
 
 MOST_GRADES = 12
-_COMMONEST_SHARE, _COMMONEST_TO_RAREST = 0.85, 20
+_COMMONEST_SHARE, _COMMONEST_TO_RAREST = 0.8, 20
 _ENOUGH_QUERIES = 30
 _MANY_ROWS = 0.01
 

@@ -46,7 +46,7 @@ def audit_data(data: RankingData, *, other: RankingData | None = None, seed: int
             notes.append(f"Correlations cover the {len(compared):,} features that rank best.")
         drift = () if other is None else measure_drift(data, sample, other, rng)
         if other is not None:
-            findings += comparison_findings(data, other, drift)
+            findings += comparison_findings(data, other, drift, leaks)
             notes += describe_columns(other)
         return Audit(
             name=data.origin.name,
