@@ -19,7 +19,7 @@ _WITH_UNIT = r"^[-+]?\d[\d.,]* \S{1,8}$|^[-+]?\d+[.,]\d+\p{L}{1,8}$"
 
 def category_text(column: pl.Series) -> pl.Series:
     """A column as the values of a category: trimmed, accents composed, null where blank."""
-    cells = as_text(column).str.strip_chars().str.normalize("NFC")
+    cells = as_text(column).str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
     return cells.set(cells.is_in(_BLANKS), None)
 
 

@@ -104,7 +104,7 @@ class _Records:
         needed = max(p for p, name in enumerate(names, 1) if p == 1 or not is_nameless(name))
         for line, row in self.read(chunk):
             if len(row) != width:
-                if not "".join(row).strip():
+                if not "".join(row).strip("` \t"):
                     continue
                 if len(row) < needed or "".join(row[width:]).strip():
                     raise InputError(self._ragged(line, row, width))

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -113,7 +114,7 @@ def _converted(
     return codes_of(as_text(pl.Series(cells)), new) if old is None else recoded(cells, old, new)
 
 
-def _plain_numbers(source: Source, schema: Schema) -> Block | None:
+def _plain_numbers(source: Any, schema: Schema) -> Block | None:
     """The short way, for a table in memory that has each feature as a column of numbers."""
     if schema.categories or not schema.names:
         return None
@@ -124,8 +125,8 @@ def _plain_numbers(source: Source, schema: Schema) -> Block | None:
             if all(name in columns and columns[name].dtype.is_numeric() for name in names):
                 frame = pl.DataFrame([columns[name] for name in names])
                 return frame.to_numpy(order="c", writable=True).astype(np.float32, copy=False)
-        elif is_pandas(source) and source.columns.is_unique and set(names) <= set(source.columns):  # type: ignore[union-attr]
-            table = source[names]  # type: ignore[index]
+        elif is_pandas(source) and source.columns.is_unique and set(names) <= set(source.columns):
+            table = source[names]
             if all(dtype.kind in "biuf" for dtype in table.dtypes):
                 return np.array(table.to_numpy(np.float32, na_value=np.nan), order="C")
     return None

@@ -1,6 +1,6 @@
 """Tables whose columns carry their own types: Parquet, Polars, pandas and Arrow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ def is_pandas(table: object) -> bool:
 
 
 def read_in_memory(table: Any) -> Iterator[Loaded]:
+    convert: Callable[[Any], pl.DataFrame]
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if is_pandas(table):

@@ -84,7 +84,7 @@ class _Reader:
         indices, values = np.empty(most, np.int64), np.empty(most)
         count, hard_count, fault = scanner.scan(text, rows, indices, values, hard)
         if fault >= 0:
-            raise self._fault(chunk, fault, "is not of the form index:value")
+            raise self._fault(chunk, int(fault), "is not of the form index:value")
         rows, hard = rows[:count], hard[:hard_count]
         rows[:, scanner.LINE] += self.line
         if hard_count:

@@ -25,7 +25,7 @@ def _word_end(text: NDArray[np.uint8], at: np.uint64) -> np.uint64:
 @njit(cache=True, nogil=True, error_model="numpy")
 def scan(  # noqa: C901 - one pass with no calls is what makes it fast
     text: NDArray[np.uint8], rows: Ints, indices: Ints, values: Floats, hard: Ints
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int | np.int64]:
     """Fill the arrays from lines of `label qid:id index:value ... # comment`.
 
     A value that one division cannot give exactly (an exponent, many digits, NULL) is listed in

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, atomic_file, refuse_overwriting
@@ -15,6 +16,8 @@ from rankloop.readers.cells import as_text
 from rankloop.readers.columns import is_id, is_nameless, named
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, flattened, sources_of, verbatim_batches
+
+Values = NDArray[Any] | pl.Series | Sequence[Any]
 
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 # No leading zero, and no more whole digits than float64 holds: such cells are codes.
@@ -27,7 +30,7 @@ def write_rows(
     *,
     rows: ArrayLike | None = None,
     drop: Collection[str] = (),
-    add: Mapping[str, ArrayLike] | None = None,
+    add: Mapping[str, Values] | None = None,
     ids: Collection[str | None] = (),
 ) -> list[str]:
     """Write the rows of `source` in their order, in the format that the suffix of `out` names.
@@ -84,7 +87,7 @@ class _Table:
 
     def survey(self) -> tuple[pl.Schema, int]:
         """A first pass, since a later row may bring a new column or need a wider type."""
-        layouts, height, filled = [], 0, set()
+        layouts, height, filled = [], 0, set[str]()
         for batch in self.batches():
             types = {column.name: self._type_of(column, batch) for column in batch.frame}
             layouts.append(pl.DataFrame(schema=types))
@@ -120,7 +123,7 @@ class _Table:
         return kind
 
 
-def _added_columns(add: Mapping[str, ArrayLike], taken: Collection[str], rows: int) -> pl.DataFrame:
+def _added_columns(add: Mapping[str, Values], taken: Collection[str], rows: int) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
     for name, values in add.items():
         while named([*taken, *columns], name):
