@@ -1,0 +1,128 @@
+"""Trees with one threshold in each split, which is all that the search engines can hold."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.core.schema import Schema
+from rankloop.ranking.forest import Forest
+
+# More nodes would near the 100 MB that OpenSearch takes in one request.
+MOST_NODES = 1_000_000
+# A level of a tree is two levels of JSON, and the engines' parsers recurse.
+MOST_LEVELS = 200
+BEYOND_FLOAT32 = 1e300
+
+
+class Split(NamedTuple):
+    """Goes left on `x <= cut`."""
+
+    column: int
+    cut: float
+    missing_right: bool
+    left: "Tree"
+    right: "Tree"
+
+
+Tree = Split | float
+
+
+class _Reach(NamedTuple):
+    """The values of one column that can arrive at a node: `low < x <= high`, and perhaps NaN."""
+
+    low: float = -inf
+    high: float = inf
+    missing: bool = True
+
+
+_ANYTHING = _Reach()
+
+
+def plain_trees(forest: Forest, schema: Schema) -> list[Tree]:
+    """The forest's trees, without its bias.
+
+    A split on a set of categories becomes a binary search over its cuts, with a copy of one of
+    its subtrees in every interval. Each copy loses the branches that its interval cannot reach.
+    """
+    builder = _Builder(forest, schema)
+    return [builder.subtree(root, {}, 0) for root in forest.nodes.tree_offsets[:-1].tolist()]
+
+
+class _Builder:
+    def __init__(self, forest: Forest, schema: Schema) -> None:
+        self.nodes, self.schema, self.count = forest.nodes, schema, 0
+        # Finite stand-ins for infinite cuts, so that every cut lies within the widest reach.
+        cuts = np.clip(self.nodes.cuts.astype(np.float64), -BEYOND_FLOAT32, BEYOND_FLOAT32)
+        self.cuts: list[float] = cuts.tolist()
+
+    def subtree(self, node: int, reaches: Mapping[int, _Reach], depth: int) -> Tree:
+        nodes = self.nodes
+        while not nodes.is_leaf[node]:
+            first, last = self._intervals(node, reaches.get(nodes.feature[node], _ANYTHING))
+            if first < last:
+                return self._search(node, first, last, reaches, depth)
+            node = self._child(node, first)
+        self._count(depth)
+        return float(nodes.values[nodes.leaf_offsets[node]])
+
+    def _intervals(self, node: int, reach: _Reach) -> tuple[int, int]:
+        """The first and last of a split's intervals that are needed. Odd ones lead right."""
+        start, stop = self.nodes.cut_offsets[node : node + 2].tolist()
+        for_missing = int(self.nodes.missing_right[node])
+        if reach.low >= reach.high:
+            return for_missing, for_missing
+        first = bisect_right(self.cuts, reach.low, start, stop) - start
+        last = bisect_left(self.cuts, reach.high, start, stop) - start
+        if reach.missing and first == last and first % 2 != for_missing:
+            return (first - 1, last) if first else (first, last + 1)
+        return first, last
+
+    def _search(
+        self, node: int, first: int, last: int, reaches: Mapping[int, _Reach], depth: int
+    ) -> Tree:
+        if first == last:
+            return self.subtree(self._child(node, first), reaches, depth)
+        self._count(depth)
+        middle = (first + last) // 2
+        column = int(self.nodes.feature[node])
+        cut = self.cuts[self.nodes.cut_offsets[node] + middle]
+        # Any two neighbouring intervals lead to both children, so NaN can always go left of here.
+        missing_right = first == middle and bool(first % 2 != self.nodes.missing_right[node])
+        low, high, missing = reaches.get(column, _ANYTHING)
+        left = _Reach(low, min(high, cut), missing and not missing_right)
+        right = _Reach(max(low, cut), high, missing and missing_right)
+        return Split(
+            column,
+            cut if abs(cut) < BEYOND_FLOAT32 else cut * inf,
+            missing_right,
+            self._search(node, first, middle, {**reaches, column: left}, depth + 1),
+            self._search(node, middle + 1, last, {**reaches, column: right}, depth + 1),
+        )
+
+    def _child(self, node: int, interval: int) -> int:
+        return int(self.nodes.right[node]) if interval % 2 else node + 1
+
+    def _count(self, depth: int) -> None:
+        self.count += 1
+        if depth > MOST_LEVELS:
+            raise InputError(
+                f"A tree is over {MOST_LEVELS} levels deep, which is more than a search engine "
+                "can read. Train with --param max_depth=12, or export to onnx."
+            )
+        if self.count > MOST_NODES:
+            columns = np.unique(self.nodes.feature[self.nodes.cut_counts > 1])
+            if names := [self.schema.names[column] for column in columns]:
+                remedy = (
+                    f"It has no test for a set of values, so the splits on {quoted(names)} need "
+                    "many copies of their branches. Train with --ignore for some of them"
+                )
+            else:
+                remedy = "Train fewer or smaller trees with --param"
+            raise InputError(
+                f"For a search engine this model needs over {MOST_NODES:,} nodes, which is too "
+                f"many to upload. {remedy}, or export to onnx."
+            )

@@ -1,0 +1,107 @@
+"""The body of a PUT to the model store of Solr's learning-to-rank module, 9.2 or later."""
+
+import json
+from collections.abc import Mapping, Sequence
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from rankloop.core.arrays import Block, Floats
+from rankloop.core.errors import quoted
+from rankloop.core.schema import Schema
+from rankloop.ranking.export.plain_trees import Split, Tree, plain_trees
+from rankloop.ranking.export.result import Draft
+from rankloop.ranking.export.solr_thresholds import SLACK, Thresholds, java_float, thresholds_for
+from rankloop.ranking.export.splits import cuts_by_column, missing_differs_from_zero
+from rankloop.ranking.forest import Forest
+
+DEFAULT_STORE = "_DEFAULT_"
+ZOOKEEPER_BYTES = 2**20
+
+
+def write(forest: Forest, schema: Schema, name: str, store: str = DEFAULT_STORE) -> Draft:
+    columns = {c: thresholds_for(cuts) for c, cuts in cuts_by_column(forest.nodes).items()}
+    roots = [
+        _node(tree, schema.names, columns) for tree in [*plain_trees(forest, schema), forest.bias]
+    ]
+    model = {
+        "class": "org.apache.solr.ltr.model.MultipleAdditiveTreesModel",
+        "name": name,
+        "store": store,
+        "features": [_feature(name, columns.get(c)) for c, name in enumerate(schema.names)],
+        "params": {
+            "isNullSameAsZero": False,
+            "trees": [{"weight": "1", "root": root} for root in roots],
+        },
+    }
+    body = json.dumps(model, separators=(",", ":")).encode()
+    usage = (
+        f"PUT it to /solr/COLLECTION/schema/model-store. The feature store {store!r} must have a "
+        f"feature named after each of the model's: {quoted(schema.names)}."
+    )
+    if len(body) > ZOOKEEPER_BYTES:
+        usage += " It is over ZooKeeper's usual 1 MB: on SolrCloud, use a DefaultWrapperModel."
+    warnings = []
+    if unlike_zero := missing_differs_from_zero(forest, schema):
+        warnings.append(
+            f"This model tells a missing value from 0 in {quoted(unlike_zero)}. Solr does so only "
+            'if the feature has "defaultValue": "NaN" in its params, which suits every feature. '
+            "Set that, or train with --missing zero."
+        )
+    if blurred := {schema.names[c]: found.blur for c, found in columns.items() if found.blur}:
+        warnings.append(
+            f"Solr cannot hold every threshold of {quoted(blurred)}: a value within "
+            f"{max(blurred.values()):.0e} of one may take the other branch."
+        )
+    return Draft(body, usage, warnings=tuple(warnings))
+
+
+def rescore(body: bytes, schema: Schema, rows: Block) -> Floats:
+    """The scores that Solr gives when each feature's default value is NaN."""
+    model = json.loads(body, object_hook=_as_solr_reads)
+    spreads = [f["norm"]["params"]["std"] if "norm" in f else 1 for f in model["features"]]
+    columns = [schema.names.index(feature["name"]) for feature in model["features"]]
+    with np.errstate(over="ignore"):
+        normalised = rows[:, columns] / np.array(spreads, np.float32)
+    scores = []
+    for row in normalised.tolist():
+        values = {f["name"]: value for f, value in zip(model["features"], row, strict=True)}
+        leaves = []
+        for tree in model["params"]["trees"]:
+            node = tree["root"]
+            while "feature" in node:
+                value = values[node["feature"]]
+                side = "left" if value <= node["threshold"] else "right"
+                node = node[node["missing"] if isnan(value) else side]
+            leaves.append(np.float32(node["value"]))
+        scores.append(np.cumsum(leaves)[-1])
+    return np.array(scores, np.float64)
+
+
+def _as_solr_reads(part: dict[str, Any]) -> dict[str, Any]:
+    if "threshold" in part:
+        part["threshold"] = float(np.float32(part["threshold"]) + SLACK)
+    return part
+
+
+def _feature(name: str, thresholds: Thresholds | None) -> dict[str, Any]:
+    if thresholds is None or thresholds.scale == 1:
+        return {"name": name}
+    norm = {
+        "class": "org.apache.solr.ltr.norm.StandardNormalizer",
+        "params": {"avg": "0", "std": java_float(1 / thresholds.scale)},
+    }
+    return {"name": name, "norm": norm}
+
+
+def _node(tree: Tree, names: Sequence[str], columns: Mapping[int, Thresholds]) -> dict[str, Any]:
+    if not isinstance(tree, Split):
+        return {"value": java_float(tree)}
+    return {
+        "feature": names[tree.column],
+        "threshold": columns[tree.column].of_cut[tree.cut],
+        "missing": "right" if tree.missing_right else "left",
+        "left": _node(tree.left, names, columns),
+        "right": _node(tree.right, names, columns),
+    }

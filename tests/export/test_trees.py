@@ -1,0 +1,124 @@
+"""Hand-made forests, with every kind of awkward split, in each target."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankloop import InputError
+from rankloop.core.schema import Schema
+from rankloop.ranking.export import opensearch, plain_trees
+from rankloop.ranking.export import solr as solr_format
+from rankloop.ranking.export.solr_thresholds import thresholds_for
+from rankloop.ranking.export.splits import halfway_between_codes
+from tests.export.opensearch_plugin import plugin_scores
+from tests.forest.samples import CATEGORIES, awkward_rows, forest_of, random_trees
+
+NAN, INF = np.nan, np.inf
+SCHEMA = Schema(("a", "b", "c", "d", "kind"), {"kind": tuple(map(str, range(CATEGORIES)))})
+seeds = st.integers(0, 10_000)
+
+
+def awkward_forest(seed, count=6):
+    forest = forest_of(random_trees(seed, count), bias=-0.75)
+    return halfway_between_codes(forest, SCHEMA), forest
+
+
+@given(seeds)
+def test_opensearch(seed):
+    forest, original = awkward_forest(seed)
+    rows = awkward_rows(original, seed, rows=200, infinities=False)
+    draft = opensearch.write(forest, SCHEMA, "m")
+    scores = plugin_scores(draft.body, SCHEMA.names, rows)
+    np.testing.assert_allclose(scores - draft.score_offset, original.score(rows), atol=1e-5)
+    np.testing.assert_array_equal(opensearch.rescore(draft.body, SCHEMA, rows), scores)
+
+
+def test_opensearch_by_hand():
+    forest = forest_of([(1, [0.5], False, -2.5, 1.0)], bias=0.25)
+    draft = opensearch.write(forest, SCHEMA, "m")
+    assert draft.score_offset == 3
+    assert json.loads(json.loads(draft.body)["model"]["model"]["definition"]) == [
+        {"nodeid": 0, "depth": 0, "split": "b", "split_condition": 0.50000006}
+        | {"yes": 1, "no": 2, "missing": 1}
+        | {"children": [{"nodeid": 1, "leaf": -2.5}, {"nodeid": 2, "leaf": 1}]},
+        {"nodeid": 0, "leaf": 3.25},
+    ]
+
+
+def test_rounding_cannot_make_the_lowest_score_negative():
+    # These add up to exactly -100 in float64, and to less in float32.
+    forest = forest_of([-0.3] * 333 + [-0.1])
+    assert np.cumsum(forest.nodes.values, dtype=np.float32)[-1] < -100
+    body = opensearch.write(forest, SCHEMA, "m").body
+    assert 0 <= plugin_scores(body, SCHEMA.names, np.zeros((1, 5)))[0] < 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_solr(solr, seed):
+    forest, original = awkward_forest(seed, count=30)
+    rows = awkward_rows(original, seed)
+    draft = solr_format.write(forest, SCHEMA, "m")
+    scores = solr.scores(draft.body, SCHEMA.names, rows)
+    np.testing.assert_allclose(scores, original.score(rows), atol=1e-5)
+    np.testing.assert_array_equal(solr_format.rescore(draft.body, SCHEMA, rows), np.float32(scores))
+
+
+@given(st.lists(st.floats(-1e5, 1e5, width=32), min_size=1, max_size=8))
+def test_solrs_slack_lands_on_every_cut(cuts):
+    cuts = np.unique(np.float32([*cuts, -1, 1e-35, INF]))
+    found = thresholds_for(cuts)
+    met = [np.float32(found.of_cut[cut]) + np.float32(1e-6) for cut in cuts.tolist()]
+    assert [float(threshold) / found.scale for threshold in met] == cuts.tolist()
+    assert found.blur == 0
+
+
+def test_solr_gets_no_normaliser_for_ordinary_cuts():
+    body = solr_format.write(forest_of([(0, [0.5], True, 1.0, 2.0)]), SCHEMA, "m").body
+    model = json.loads(body)
+    assert model["features"] == [{"name": name} for name in SCHEMA.names]
+    assert model["params"]["trees"][0]["root"] == {
+        "feature": "a",
+        "threshold": "0.499999",
+        "missing": "right",
+        "left": {"value": "1.0"},
+        "right": {"value": "2.0"},
+    }
+
+
+@pytest.mark.parametrize("far", [1e12, -INF])
+def test_cuts_too_far_apart_for_solr_keep_zero_in_place_and_are_reported(solr, far):
+    forest = forest_of(
+        [(0, [cut], True, 0.0, 2.0**n) for n, cut in enumerate([-1e-35, 1e-35, far])]
+    )
+    rows = np.zeros((8, 5), np.float32)
+    rows[:, 0] = [-INF, -1e30, -1e-12, 0, 1e-12, 1e12, 1.000001e12, NAN]
+    draft = solr_format.write(forest, SCHEMA, "m")
+    assert "cannot hold every threshold of 'a'" in draft.warnings[-1]
+    assert solr.scores(draft.body, SCHEMA.names, rows).tolist() == forest.score(rows).tolist()
+
+
+def test_copies_lose_the_branches_that_they_cannot_reach():
+    tree = 0.0
+    for _ in range(12):
+        tree = (4, list(np.arange(CATEGORIES) + 0.5), False, tree, 1.0)
+    body = solr_format.write(forest_of([tree]), SCHEMA, "m").body
+    assert body.count(b'"threshold"') == CATEGORIES
+
+
+def test_forests_too_large_for_a_search_engine_are_refused(monkeypatch):
+    deep, sets = 0.0, 0.0
+    for level in range(201):
+        deep = (0, [level], False, deep, 1.0)
+    with pytest.raises(InputError, match="--param max_depth"):
+        plain_trees.plain_trees(forest_of([deep]), SCHEMA)
+
+    monkeypatch.setattr(plain_trees, "MOST_NODES", 1000)
+    for column in (3, 4):
+        sets = (column, list(np.arange(CATEGORIES) + 0.5), False, sets, 1.0)
+    with pytest.raises(InputError, match=r"'d', 'kind'.*--ignore"):
+        plain_trees.plain_trees(forest_of([sets]), SCHEMA)
+    with pytest.raises(InputError, match="fewer or smaller trees"):
+        plain_trees.plain_trees(forest_of([1.0] * 1001), SCHEMA)
