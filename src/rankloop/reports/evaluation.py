@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from rankloop.core.arrays import Floats
 from rankloop.core.results import Paragraph, Part
 from rankloop.core.stats import Estimate
-from rankloop.ranking.evaluation import Evaluation, summary
+from rankloop.ranking.evaluation import Evaluation, summary, wording
 from rankloop.ranking.evaluation.result import Movers
 from rankloop.reports.page import Plot, Section, page
 from rankloop.reports.plots import COLOURS, GREEN, GREY, RED, plot, shorten
@@ -26,7 +26,7 @@ def render(result: Evaluation) -> str:
 
 def sections(evaluation: Evaluation) -> list[Section]:
     overview: list[Part | Plot] = [
-        *summary.verdict(evaluation),
+        *wording.verdict(evaluation),
         _means(evaluation),
         _spread(evaluation),
         summary.metric_table(evaluation),
@@ -77,7 +77,7 @@ def _comparisons(evaluation: Evaluation) -> Iterator[Part | Plot]:
     yield from summary.comparison_tables(evaluation)
     yield Paragraph(
         "Each interval and p stands alone. Holm p allows for making "
-        f"{summary.counted(len(tests), 'comparison')}, and must be below 0.05 to name a winner.",
+        f"{wording.counted(len(tests), 'comparison')}, and must be below 0.05 to name a winner.",
         "note",
     )
 

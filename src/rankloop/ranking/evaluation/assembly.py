@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rankloop.core.arrays import Floats
+from rankloop.core.arrays import Floats, Mask
 from rankloop.core.errors import InputError, choose
 from rankloop.ranking.evaluation.paired import Pair, Values, compare, decide, find_movers, mean_of
-from rankloop.ranking.evaluation.result import Evaluation, Slice, System
+from rankloop.ranking.evaluation.result import Comparison, Evaluation, Slice, System
 from rankloop.ranking.evaluation.slices import Groups
-from rankloop.ranking.evaluation.summary import counted
+from rankloop.ranking.evaluation.wording import counted
 from rankloop.ranking.metrics import Convention, Metric
 
 
@@ -24,29 +24,35 @@ def assemble(
     source: str,
     convention: Convention,
     groupings: Mapping[str, Groups],
+    seen: Mapping[str, Mask],
     treatment: str | None = None,
 ) -> Evaluation:
-    """Labels alone decide which queries are left out, so all systems have NaN in the same ones."""
+    """Labels alone decide which queries are left out, so all systems have NaN in the same ones.
+
+    `seen` marks, for some of the systems, the queries that they were trained on.
+    """
     first = next(iter(values.values()))
     counts = {name: int((~np.isnan(column)).sum()) for name, column in first.items()}
     for name, count in counts.items():
         if not count:
             raise InputError(
                 f"{source}: the labels leave {name} undefined for every query. "
-                "Check the label column, or choose another metric."
+                "Check the label column and --relevant-from, or choose another metric."
             )
     tested = [metric for metric in metrics if metric.family.measures_quality]
     headline = (tested or metrics)[0]
     pairs = _pairs(values, treatment) if tested else []
     return Evaluation(
+        seen_queries={name: int(mask.sum()) for name, mask in seen.items()},
         queries=counts[headline.name],
         skipped_queries=len(query_ids) - counts[headline.name],
         convention=convention.name,
+        relevant_from=convention.relevant_from,
         headline=headline.name,
         queries_by_metric=counts,
         systems=_systems(values, metrics),
-        comparisons=decide([compare(values, metric, pair) for pair in pairs for metric in tested]),
-        slices=_decide_together(list(_slices(values, headline, pairs, groupings))),
+        comparisons=decide(_tests(values, tested, pairs, seen)),
+        slices=_decide_together(list(_slices(values, headline, pairs, groupings, seen))),
         movers=tuple(find_movers(values, headline, pair, query_ids.to_list()) for pair in pairs),
         per_query=pl.concat(
             pl.DataFrame({"system": name, "query": query_ids, **columns}, nan_to_null=True)
@@ -87,16 +93,31 @@ def _systems(values: Values, metrics: Sequence[Metric]) -> tuple[System, ...]:
     )
 
 
+def _tests(
+    values: Values, metrics: Sequence[Metric], pairs: Sequence[Pair], seen: Mapping[str, Mask]
+) -> list[Comparison]:
+    tests = [compare(values, metric, pair) for pair in pairs for metric in metrics]
+    flattered = {name for name, mask in seen.items() if mask.any()}
+    return [
+        replace(test, decision="invalid") if flattered & {test.control, test.treatment} else test
+        for test in tests
+    ]
+
+
 def _slices(
-    values: Values, metric: Metric, pairs: Sequence[Pair], groupings: Mapping[str, Groups]
+    values: Values,
+    metric: Metric,
+    pairs: Sequence[Pair],
+    groupings: Mapping[str, Groups],
+    seen: Mapping[str, Mask],
 ) -> Iterator[Slice]:
     is_scored = ~np.isnan(next(iter(values.values()))[metric.name])
     for by, groups in groupings.items():
         for value, queries in groups:
             if count := int(is_scored[queries].sum()):
                 part = {name: {metric.name: v[metric.name][queries]} for name, v in values.items()}
-                tests = tuple(compare(part, metric, pair) for pair in pairs)
-                yield Slice(by, value, count, _systems(part, [metric]), tests)
+                tests = _tests(part, [metric], pairs, {n: m[queries] for n, m in seen.items()})
+                yield Slice(by, value, count, _systems(part, [metric]), tuple(tests))
 
 
 def _decide_together(slices: Sequence[Slice]) -> tuple[Slice, ...]:

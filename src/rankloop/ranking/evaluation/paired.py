@@ -45,7 +45,7 @@ def compare(values: Values, metric: Metric, pair: Pair) -> Comparison:
 def decide(family: Sequence[Comparison]) -> tuple[Comparison, ...]:
     decided = []
     for test, p_value in zip(family, holm(np.array([t.p_value for t in family])), strict=True):
-        if p_value < ALPHA:
+        if p_value < ALPHA and test.decision != "invalid":
             test = replace(test, decision="treatment" if test.difference > 0 else "control")
         decided.append(replace(test, corrected_p_value=float(p_value)))
     return tuple(decided)

@@ -30,7 +30,8 @@ class Comparison:
     p_value: float
     corrected_p_value: float
     """By Holm's method, for all the comparisons made together. It settles `decision`."""
-    decision: Literal["treatment", "control", "undecided"]
+    decision: Literal["treatment", "control", "undecided", "invalid"]
+    """`invalid` where either system was trained on some of the queries."""
     wins: int
     losses: int
     """On how many queries the treatment did better, and worse."""
@@ -65,12 +66,18 @@ class Movers:
     lost: tuple[Change, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation(Result):
+    warnings: tuple[str, ...] = ()
+    """Reasons not to take the figures as they stand. They come first in every view."""
+    seen_queries: Mapping[str, int] = field(default_factory=dict)
+    """For each model, how many of the table's queries it was trained on."""
     queries: int
     """How many queries count towards the headline metric."""
     skipped_queries: int
     convention: str
+    relevant_from: float | None
+    """The lowest relevant label, where the user set one."""
     headline: str
     """The first metric, on which the verdict, the slices and the movers rest."""
     queries_by_metric: Mapping[str, int]
@@ -82,9 +89,6 @@ class Evaluation(Result):
     """A row per system and query, a column per metric. Null where the query is left out."""
     random_order: float | None = None
     """The headline metric's expected value for shuffled rows."""
-    seen_queries: Mapping[str, int] = field(default_factory=dict)
-    """For each model, how many of these queries it was trained on."""
-    warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     """What was read, and which columns were used as what."""

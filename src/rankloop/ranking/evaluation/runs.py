@@ -11,8 +11,8 @@ from rankloop.core.data import offsets_of
 from rankloop.core.errors import InputError, quoted
 from rankloop.ranking.evaluation.assembly import assemble, check_labels
 from rankloop.ranking.evaluation.result import Evaluation
-from rankloop.ranking.evaluation.slices import by_size
-from rankloop.ranking.evaluation.summary import counted
+from rankloop.ranking.evaluation.slices import SIZE, by_size
+from rankloop.ranking.evaluation.wording import counted
 from rankloop.ranking.metrics import (
     DEFAULT_METRICS,
     Convention,
@@ -58,7 +58,8 @@ def evaluate_runs(
         queries["query"],
         source=source,
         convention=convention,
-        groupings={"query size": by_size(queries["len"].cast(pl.Int64).to_numpy())},
+        seen={},
+        groupings={SIZE: by_size(queries["len"].cast(pl.Int64).to_numpy())},
     )
     return replace(
         result,
@@ -97,7 +98,7 @@ def _check_run(
     if unanswered:
         yield (
             f"{name} has no results for {counted(len(unanswered), 'judged query')}, counted as "
-            f"finding nothing: {quoted(unanswered, most=3)}."
+            f"finding nothing, as trec_eval -c does: {quoted(unanswered, most=3)}."
         )
 
 

@@ -3,12 +3,16 @@
 import numpy as np
 import polars as pl
 
-from rankloop.core.arrays import Ints
+from rankloop.core.arrays import Ints, Mask
 from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 
 Groups = list[tuple[str, Ints]]
 """Each group's name and its queries."""
+
+SIZE = "query size"
+TRAINING = "seen in training"
+UNSEEN = "no"
 
 _SIZE_LIMITS = (1, 10, 30, 100, 300, 1000)
 _MOST_GROUPS = 50
@@ -19,6 +23,10 @@ def by_size(sizes: Ints) -> Groups:
     band = np.searchsorted(_SIZE_LIMITS, sizes)
     groups = [np.flatnonzero(band == b) for b in np.unique(band)]
     return [(_span(f"{sizes[g].min():,}", f"{sizes[g].max():,}"), g) for g in groups]
+
+
+def by_training(seen: Mask) -> Groups:
+    return [(UNSEEN, np.flatnonzero(~seen)), ("yes", np.flatnonzero(seen))]
 
 
 def by_column(data: RankingData, name: str, column: pl.Series) -> Groups:

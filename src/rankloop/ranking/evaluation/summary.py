@@ -1,14 +1,16 @@
-"""An evaluation in words and tables."""
+"""An evaluation in tables."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph, Part, Table
 from rankloop.core.stats import Estimate
+from rankloop.ranking.evaluation.slices import SIZE
+from rankloop.ranking.evaluation.wording import counted, verdict
 from rankloop.ranking.metrics import describe_convention, find_convention
 
 if TYPE_CHECKING:
-    from rankloop.ranking.evaluation.result import Comparison, Evaluation, Movers
+    from rankloop.ranking.evaluation.result import Evaluation, Movers
 
 
 def summarise(evaluation: "Evaluation") -> list[Part]:
@@ -20,29 +22,6 @@ def summarise(evaluation: "Evaluation") -> list[Part]:
         *(table for movers in evaluation.movers[:1] for table in mover_tables(movers, most=3)),
         *footnotes(evaluation),
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
-def verdict(evaluation: "Evaluation") -> Iterator[Paragraph]:
-    yield from (Paragraph(warning, "warning") for warning in evaluation.warnings)
-    headline, queries = evaluation.headline, counted(evaluation.queries, "query")
-    for test in evaluation.comparisons:
-        if test.metric == headline:
-            yield Paragraph(_judge(test, evaluation), "lead")
-    if not evaluation.comparisons:
-        for system in evaluation.systems:
-            value = system.metrics[headline]
-            text = (
-                f"Ranking by {system.name} gives {headline} {value.mean:.4f} on {queries} "
-                f"(95% interval {value.low:.4f} to {value.high:.4f})."
-            )
-            if evaluation.random_order is not None:
-                text += f" A random order gives {evaluation.random_order:.4f}."
-            yield Paragraph(text, "lead")
 
 
 def metric_table(evaluation: "Evaluation") -> Table:
@@ -64,7 +43,7 @@ def comparison_tables(evaluation: "Evaluation") -> Iterator[Table]:
         rows = [
             [
                 test.metric,
-                {"treatment": treatment, "control": control}.get(test.decision, "undecided"),
+                {"treatment": treatment, "control": control}.get(test.decision, test.decision),
                 f"{test.difference:+.4f}",
                 f"{test.low:+.4f} to {test.high:+.4f}",
                 f"{test.wins:,}",
@@ -81,7 +60,7 @@ def comparison_tables(evaluation: "Evaluation") -> Iterator[Table]:
 def slicings(evaluation: "Evaluation") -> list[str]:
     """What the queries are sliced by, less sizes that all fall in one group."""
     names = [part.by for part in evaluation.slices]
-    return [by for by in dict.fromkeys(names) if by != "query size" or names.count(by) > 1]
+    return [by for by in dict.fromkeys(names) if by != SIZE or names.count(by) > 1]
 
 
 def slice_table(evaluation: "Evaluation", by: str) -> Table:
@@ -94,7 +73,7 @@ def slice_table(evaluation: "Evaluation", by: str) -> Table:
         if is_pair:
             (test,) = part.comparisons
             cells.append(f"{test.difference:+.4f} ({test.low:+.4f} to {test.high:+.4f})")
-            cells.append(_p(test.corrected_p_value))
+            cells.append("invalid" if test.decision == "invalid" else _p(test.corrected_p_value))
         rows.append([part.value, f"{part.queries:,}", *cells])
     header += ["difference", "Holm p"] if is_pair else []
     return Table(f"{evaluation.headline} by {by}", header, rows)
@@ -119,36 +98,10 @@ def mover_tables(movers: "Movers", most: int) -> Iterator[Table]:
 
 
 def footnotes(evaluation: "Evaluation") -> list[Paragraph]:
-    convention = describe_convention(find_convention(evaluation.convention))
-    return [Paragraph(text, "note") for text in (convention, *evaluation.notes)]
-
-
-def _judge(test: "Comparison", evaluation: "Evaluation") -> str:
-    means = {system.name: system.metrics[test.metric].mean for system in evaluation.systems}
-    queries = counted(evaluation.queries, "query")
-    figures = (
-        f"{test.metric} {means[test.treatment]:.4f} against {means[test.control]:.4f} on {queries}"
+    convention = describe_convention(
+        find_convention(evaluation.convention, evaluation.relevant_from)
     )
-    if test.decision != "undecided":
-        word = "better" if test.decision == "treatment" else "worse"
-        text = f"{test.treatment} is {word} than {test.control}: {figures}."
-    elif test.wins or test.losses:
-        text = (
-            f"No clear difference between {test.treatment} and {test.control}: {figures}, "
-            "which could be chance."
-        )
-    else:
-        text = f"{test.treatment} and {test.control} have the same {test.metric} on every query."
-    for decision, word in (("treatment", "better"), ("control", "worse")):
-        dissent = [
-            other.metric
-            for other in evaluation.comparisons
-            if (other.control, other.treatment) == (test.control, test.treatment)
-            and other.decision == decision != test.decision
-        ]
-        if dissent:
-            text += f" On {', '.join(dissent)}, though, {test.treatment} is {word}."
-    return text
+    return [Paragraph(text, "note") for text in (convention, *evaluation.notes)]
 
 
 def _mean(value: Estimate) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rankloop.core.errors import choose
+from rankloop.core.errors import InputError, choose
 
 Ties = Literal["averaged", "in row order", "worst label first", "by document id, descending"]
 
@@ -20,6 +20,8 @@ class Convention:
     """Metrics that give 0 in place of `empty`."""
     relevant_above: float = 0.0
     """For metrics that know only relevant and not relevant."""
+    relevant_from: float | None = None
+    """The user's own lowest relevant label, in place of `relevant_above`."""
     float32: bool = False
     """Scores that are equal in float32 are tied."""
     caps_divisors: bool = False
@@ -55,10 +57,14 @@ CONVENTIONS = {
 }
 
 
-def find_convention(convention: str | Convention) -> Convention:
-    if isinstance(convention, Convention):
+def find_convention(convention: str | Convention, relevant_from: float | None = None) -> Convention:
+    if isinstance(convention, str):
+        convention = choose(CONVENTIONS, convention.strip().lower(), "convention")
+    if relevant_from is None:
         return convention
-    return choose(CONVENTIONS, convention.strip().lower(), "convention")
+    if not relevant_from > 0:
+        raise InputError(f"--relevant-from is {relevant_from:g}. Give a label above 0, such as 2.")
+    return replace(convention, relevant_from=relevant_from)
 
 
 def describe_convention(convention: Convention) -> str:
@@ -66,7 +72,13 @@ def describe_convention(convention: Convention) -> str:
     if convention.zero_when_empty:
         empty += f" (0 in {', '.join(convention.zero_when_empty)})"
     ties = "averaged over their orders" if convention.ties == "averaged" else convention.ties
-    return (
+    text = (
         f"Convention {convention.name}: the gain is {convention.gain}, a query with nothing "
         f"relevant {empty}, and tied scores are {ties}."
     )
+    if convention.relevant_from is not None:
+        text += (
+            " In map, mrr, precision and recall, relevant means a label of "
+            f"{convention.relevant_from:g} or more."
+        )
+    return text

@@ -55,9 +55,12 @@ class Judgments:
 
     @cached_property
     def relevant(self) -> Rows:
-        if self.convention.relevant_above == 0:
+        if self.convention.relevant_from is not None:
+            is_relevant = self.labels >= self.convention.relevant_from
+        elif self.convention.relevant_above > 0:
+            is_relevant = self.labels > self.convention.relevant_above
+        else:
             return self.gaining
-        is_relevant = self.labels > self.convention.relevant_above
         return choose_rows(np.flatnonzero(is_relevant), self.offsets)
 
     def count(self, marked: Mask | None) -> Ints:

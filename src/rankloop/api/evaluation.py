@@ -1,0 +1,131 @@
+"""`rl.evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from rankloop.core.errors import InputError, choose
+from rankloop.core.files import PathLike
+from rankloop.core.progress import track
+from rankloop.ranking.evaluation import DEFAULT_METRICS, Evaluation, evaluate_runs, evaluate_scores
+from rankloop.ranking.evaluation.runs import RUN_METRICS
+from rankloop.ranking.evaluation.systems import Rankers, by_name, free_name, gather_systems
+from rankloop.ranking.metrics import Convention, find_convention, parse_metrics
+from rankloop.readers.judgments import Judgments
+from rankloop.readers.labels import LabelKind
+from rankloop.readers.trec import read_qrels, read_run
+
+T = TypeVar("T")
+Names = str | Sequence[str]
+Runs = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
+
+
+def evaluate(
+    data: Judgments | None = None,
+    model: "Rankers | None" = None,
+    *,
+    score: Names = (),
+    position: Names = (),
+    qrels: PathLike | None = None,
+    run: Runs = (),
+    metrics: Names = (),
+    convention: str | None = None,
+    relevant_from: float | None = None,
+    control: str | None = None,
+    by: Names = (),
+    query: str | None = None,
+    doc: str | None = None,
+    label: str | None = None,
+    label_kind: LabelKind | None = None,
+    ignore: Names = (),
+) -> Evaluation:
+    """Measure rankings, with intervals, and compare them query by query if there are several.
+
+    Args:
+        data: A table of judgments. With no system named, its `score` column is evaluated.
+        model: A model, a model's folder or an array with a score for each row. For several, give
+            a list, or a mapping from their names.
+        score, position: Columns to rank by: the highest score first, the lowest position first.
+        qrels, run: TREC files, in place of `data`. `run` may be a list or a mapping.
+        metrics: Such as `["ndcg@5", "map"]`. The verdict and the slices rest on the first.
+        convention: Another tool whose figures to match. "trec" is the default for TREC files.
+        relevant_from: The lowest label that is relevant in map, mrr, precision and recall.
+        control: The system that the others are compared with. The first by default.
+        by: Columns that describe queries, to slice the result by.
+        query, doc, label, label_kind, ignore: As in `rankloop.read`.
+    """
+    is_trec = qrels is not None or bool(run)
+    names = _listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
+    names = [metric.name for metric in parse_metrics(names)]
+    rules = find_convention(convention or ("trec" if is_trec else "rankloop"), relevant_from)
+    if is_trec:
+        table_options = (score, position, by, query, doc, label, label_kind, ignore)
+        if data is not None or list(by_name(model)) or any(table_options):
+            raise InputError(
+                "TREC files are evaluated on their own: a table, models and columns do not go "
+                "with --qrels and --run. Give one or the other."
+            )
+        return _evaluate_trec(qrels, run, names, rules, control)
+    if data is None:
+        raise InputError("There is nothing to evaluate. Give a table, or --qrels with --run.")
+    systems = gather_systems(
+        data,
+        model,
+        scores=_listed(score),
+        positions=_listed(position),
+        by=_listed(by),
+        ignore=_listed(ignore),
+        query=query,
+        doc=doc,
+        label=label,
+        label_kind=label_kind,
+    )
+    result = evaluate_scores(
+        systems.data,
+        _control_first(systems.scores, control),
+        metrics=names,
+        convention=rules,
+        by=_listed(by),
+        seen=systems.seen,
+    )
+    return replace(result, inputs=systems.inputs)
+
+
+def _evaluate_trec(
+    qrels: PathLike | None,
+    run: Runs,
+    metrics: Sequence[str],
+    convention: Convention,
+    control: str | None,
+) -> Evaluation:
+    if qrels is None or not run:
+        raise InputError("TREC judgments and runs go together. Give both --qrels and --run.")
+    paths: dict[str, PathLike] = {}
+    for name, path in by_name(run):
+        if name is None:
+            raise InputError(f"Cannot read a {type(path).__name__} as a TREC run. Give a path.")
+        paths[free_name(name, paths)] = path
+    with track(f"Reading {Path(qrels).name}"):
+        judgments = read_qrels(qrels)
+        runs = {name: read_run(path) for name, path in _control_first(paths, control).items()}
+    inputs = []
+    for file, rows in ((judgments, "judgments"), *((file, "results") for file in runs.values())):
+        queries = file.frame["query"].n_unique()
+        inputs += [f"{file.name}: {file.frame.height:,} {rows}, {queries:,} queries.", *file.notes]
+    result = evaluate_runs(
+        judgments.frame,
+        {name: file.frame for name, file in runs.items()},
+        source=judgments.name,
+        metrics=metrics,
+        convention=convention,
+    )
+    return replace(result, inputs=tuple(inputs))
+
+
+def _control_first(systems: dict[str, T], control: str | None) -> dict[str, T]:
+    return systems if control is None else {control: choose(systems, control, "system"), **systems}
+
+
+def _listed(names: Names | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else list(names or ())

@@ -1,0 +1,152 @@
+"""From what a user names (columns, models, arrays) to each system's scores."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rankloop.core.arrays import Floats, Mask
+from rankloop.core.data import RankingData, describe_columns
+from rankloop.core.errors import InputError, quoted
+from rankloop.core.files import PathLike
+from rankloop.core.progress import track
+from rankloop.core.schema import Schema
+from rankloop.ranking.evaluation.columns import find_positions, find_scores
+from rankloop.readers.columns import plain
+from rankloop.readers.judgments import Judgments, read
+from rankloop.readers.tables import name_of, read_batches, sources_of
+
+if TYPE_CHECKING:
+    from rankloop.ranking.model import Model
+
+Ranker: TypeAlias = "Model | PathLike | ArrayLike"
+"""A model, a model's folder, or a score for each row of the table."""
+Rankers: TypeAlias = "Ranker | Sequence[Ranker] | Mapping[str, Ranker]"
+
+
+@dataclass(frozen=True)
+class Systems:
+    data: RankingData
+    scores: dict[str, Floats]
+    """In the order of `data`'s rows."""
+    seen: dict[str, Mask]
+    inputs: tuple[str, ...]
+
+
+def gather_systems(
+    source: Judgments,
+    rankers: "Rankers | None",
+    *,
+    scores: Sequence[str],
+    positions: Sequence[str],
+    by: Sequence[str],
+    ignore: Sequence[str],
+    **roles: Any,
+) -> Systems:
+    """Read only the columns that the systems need, and score the rows. Columns come first."""
+    opened = [(name, _open(ranker)) for name, ranker in by_name(rankers)]
+    if not (opened or scores or positions):
+        scores = _usual_scores(source)
+
+    def load(schema: Schema) -> RankingData:
+        # A column of positions is often named `rank`, and must not be taken for the label.
+        kept, not_roles = [*scores, *positions, *by], [*ignore, *positions]
+        return read(source, keep=kept, ignore=not_roles, schema=schema, **roles)
+
+    schemas = [ranker.schema for _, ranker in opened if not isinstance(ranker, np.ndarray)]
+    if isinstance(source, RankingData):
+        data = load(source.schema)
+    else:
+        data = load(schemas[0] if schemas else Schema(()))
+    inputs = [text.replace(", 0 features", "") for text in describe_columns(data)]
+
+    found = dict(find_positions(data, name) for name in positions)
+    inputs += [f"Ranked by {name!r}, lowest first." for name in found]
+    by_score = dict(find_scores(data, name) for name in scores)
+    inputs += [f"Ranked by {name!r}, highest first." for name in by_score]
+    found |= by_score
+    seen = {}
+    for wanted, ranker in opened:
+        is_array = isinstance(ranker, np.ndarray)
+        name = free_name(wanted or ("scores" if is_array else ranker.ranker), found)
+        if is_array:
+            found[name] = _in_row_order(ranker, name, data)
+        else:
+            found[name], seen[name] = _apply(ranker, name, data, load)
+    return Systems(data, found, seen, tuple(inputs))
+
+
+def by_name(given: Any) -> Iterator[tuple[str | None, Any]]:
+    """One thing, a list or a mapping, as named things. A path goes by its last part if it can."""
+    if isinstance(given, Mapping):
+        yield from ((str(name), item) for name, item in given.items())
+    elif given is not None:
+        is_many = isinstance(given, list | tuple) and not (given and isinstance(given[0], Real))
+        items = given if is_many else [given]
+        paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in items]
+        uses = Counter(path.name for path in paths if path)
+        for item, path in zip(items, paths, strict=True):
+            yield path and (path.name if path.name and uses[path.name] == 1 else str(path)), item
+
+
+def free_name(name: str, taken: Mapping[str, object]) -> str:
+    names = (name, *(f"{name} ({number + 2})" for number in range(len(taken))))
+    return next(name for name in names if name not in taken)
+
+
+def _open(ranker: Any) -> Any:
+    """A model, or an array of scores."""
+    if isinstance(ranker, str | os.PathLike):
+        from rankloop.ranking.model import load
+
+        return load(ranker)
+    if hasattr(ranker, "score_block"):
+        return ranker
+    try:
+        return np.asarray(ranker, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot evaluate a {type(ranker).__name__}. Give a rankloop model, its folder, or an "
+            "array with a score for each row, such as another library's predictions."
+        ) from error
+
+
+def _usual_scores(source: Judgments) -> list[str]:
+    """`score`, and the scores that `rank` wrote beside it because that name was taken."""
+    if isinstance(source, RankingData):
+        name, columns = source.origin.name, [*dict.fromkeys([*source.kept, *source.schema.names])]
+    else:
+        first = sources_of(source)[0]
+        name, columns = name_of(first), next(read_batches(first, text=lambda _: True)).frame.columns
+    found = [column for column in columns if plain(column).replace("rankloop", "") == "score"]
+    if not found:
+        raise InputError(
+            f"{name} has no column 'score', so there is no ranking to evaluate. Give a model with "
+            f"--model, or name one of its columns with --score: {quoted(columns, 12)}."
+        )
+    return sorted(found, key=len)
+
+
+def _in_row_order(scores: Floats, name: str, data: RankingData) -> Floats:
+    if scores.shape != (data.rows,):
+        raise InputError(
+            f"{data.origin.name} has {data.rows:,} rows, and {name!r} has the shape "
+            f"{scores.shape}. Give one score for each row, in the table's order."
+        )
+    ordered = np.empty(data.rows)
+    ordered[np.argsort(data.input_rows)] = scores
+    return ordered
+
+
+def _apply(
+    model: "Model", name: str, data: RankingData, load: Callable[[Schema], RankingData]
+) -> tuple[Floats, Mask]:
+    rows = data if data.schema == model.schema else load(model.schema)
+    with track(f"Scoring with {name}"):
+        return model.score_block(rows.features), model.seen(rows)
