@@ -99,8 +99,8 @@ def _check_training(seen: Mapping[str, Mask]) -> Iterator[str]:
         if mask.any():
             yield (
                 f"{name} was trained on {mask.sum():,} of the {counted(len(mask), 'query')} here, "
-                "so these figures flatter it. For a fair score, evaluate it on other queries, or "
-                "read its held-out score with `rankloop inspect`."
+                "going by their ids, and its figures on those flatter it. Evaluate it on other "
+                "queries, or read its held-out score with `rankloop inspect`."
             )
 
 
