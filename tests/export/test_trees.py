@@ -3,18 +3,20 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rankloop import InputError
 from rankloop.core.schema import Schema
-from rankloop.ranking.export import opensearch, plain_trees
+from rankloop.ranking.export import onnx_graph, opensearch, plain_trees
 from rankloop.ranking.export import solr as solr_format
 from rankloop.ranking.export.solr_thresholds import thresholds_for
-from rankloop.ranking.export.splits import halfway_between_codes
+from rankloop.ranking.export.splits import self_contained
+from rankloop.ranking.model import Model, Preprocessing
 from tests.export.opensearch_plugin import plugin_scores
-from tests.forest.samples import CATEGORIES, awkward_rows, forest_of, random_trees
+from tests.forest.samples import CATEGORIES, TEXT, awkward_rows, forest_of, random_trees
 
 NAN, INF = np.nan, np.inf
 SCHEMA = Schema(("a", "b", "c", "d", "kind"), {"kind": tuple(map(str, range(CATEGORIES)))})
@@ -23,7 +25,17 @@ seeds = st.integers(0, 10_000)
 
 def awkward_forest(seed, count=6):
     forest = forest_of(random_trees(seed, count), bias=-0.75)
-    return halfway_between_codes(forest, SCHEMA), forest
+    return self_contained(forest, Preprocessing((TEXT,))), forest
+
+
+@given(seeds)
+def test_onnx(seed):
+    _, forest = awkward_forest(seed)
+    rows = awkward_rows(forest, seed, rows=200)
+    body = onnx_graph.write(Model("trees", SCHEMA, Preprocessing((TEXT,)), forest, rows), "m").body
+    (scores,) = onnxruntime.InferenceSession(body).run(None, {"features": rows})
+    np.testing.assert_allclose(scores, forest.score(rows), atol=1e-5)
+    np.testing.assert_allclose(onnx_graph.rescore(body, SCHEMA, rows), scores, atol=1e-5)
 
 
 @given(seeds)
@@ -39,21 +51,21 @@ def test_opensearch(seed):
 def test_opensearch_by_hand():
     forest = forest_of([(1, [0.5], False, -2.5, 1.0)], bias=0.25)
     draft = opensearch.write(forest, SCHEMA, "m")
-    assert draft.score_offset == 3
+    assert draft.score_offset == 4
     assert json.loads(json.loads(draft.body)["model"]["model"]["definition"]) == [
         {"nodeid": 0, "depth": 0, "split": "b", "split_condition": 0.50000006}
         | {"yes": 1, "no": 2, "missing": 1}
         | {"children": [{"nodeid": 1, "leaf": -2.5}, {"nodeid": 2, "leaf": 1}]},
-        {"nodeid": 0, "leaf": 3.25},
+        {"nodeid": 0, "leaf": 4.25},
     ]
 
 
 def test_rounding_cannot_make_the_lowest_score_negative():
-    # These add up to exactly -100 in float64, and to less in float32.
-    forest = forest_of([-0.3] * 333 + [-0.1])
-    assert np.cumsum(forest.nodes.values, dtype=np.float32)[-1] < -100
+    # These add up to -128 in float64, and to less in float32.
+    forest = forest_of([-0.3] * 426 + [-0.2])
+    assert np.cumsum(forest.nodes.values, dtype=np.float32)[-1] < -128 <= forest.nodes.values.sum()
     body = opensearch.write(forest, SCHEMA, "m").body
-    assert 0 <= plugin_scores(body, SCHEMA.names, np.zeros((1, 5)))[0] < 1
+    assert plugin_scores(body, SCHEMA.names, np.zeros((1, 5)))[0] >= 0
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ takes its first child on `x < split_condition`, and everything is float32.
 import json
 from collections.abc import Iterator, Sequence
 from itertools import count
-from math import ceil, isnan
+from math import ceil, isnan, log2
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ LARGEST = np.finfo(np.float32).max
 
 def write(forest: Forest, schema: Schema, name: str) -> Draft:
     # Lucene refuses a negative score. The constant comes last, where it costs one rounding.
-    offset = max(0, ceil(-_lowest_sum(forest) - forest.bias))
+    shortfall = -_lowest_sum(forest) - forest.bias
+    offset = 2.0 ** ceil(log2(shortfall)) if shortfall > 0 else 0.0
     trees = [*plain_trees(forest, schema), forest.bias + offset]
     definition = [_node(tree, schema.names, count(), 0) for tree in trees]
     model = {

@@ -1,4 +1,4 @@
-"""Questions about a forest's splits, and rewrites of them that change no score."""
+"""Questions about a forest's splits, and a rewrite of them that changes no score."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from rankloop.core.arrays import Ints, Mask
 from rankloop.core.schema import Schema
 from rankloop.ranking.forest import Forest
 from rankloop.ranking.forest.nodes import Cuts, Nodes
+from rankloop.ranking.model import Preprocessing
 
 
 def cut_owners(nodes: Nodes) -> Ints:
@@ -21,12 +22,19 @@ def cuts_by_column(nodes: Nodes) -> dict[int, Cuts]:
     return {int(column): np.unique(nodes.cuts[columns == column]) for column in np.unique(columns)}
 
 
-def missing_as_zero(forest: Forest, columns: Ints) -> Forest:
-    """The forest that sends a missing value in these columns wherever it sends 0."""
-    nodes = forest.nodes
-    chosen = np.isin(nodes.feature, columns)
-    missing_right = np.where(chosen, _zero_goes_right(nodes), nodes.missing_right)
-    return replace(forest, nodes=replace(nodes, missing_right=missing_right))
+def self_contained(forest: Forest, steps: Preprocessing) -> Forest:
+    """The forest that needs no step before it to turn missing numbers into 0.
+
+    Its text features are cut at 0.5, 1.5 and so on, which any engine can hold.
+    """
+    nodes, text_columns = forest.nodes, np.array(steps.text_columns, np.int64)
+    if steps.projection:
+        text_columns = steps.projection.weights.shape[1] + np.arange(len(text_columns))
+    is_text = np.isin(nodes.feature, text_columns)
+    cuts = np.where(is_text[cut_owners(nodes)], np.floor(nodes.cuts) + np.float32(0.5), nodes.cuts)
+    as_zero = steps.missing_zero & ~is_text
+    missing_right = np.where(as_zero, _zero_goes_right(nodes), nodes.missing_right)
+    return replace(forest, nodes=replace(nodes, cuts=cuts, missing_right=missing_right))
 
 
 def missing_differs_from_zero(forest: Forest, schema: Schema) -> list[str]:
@@ -34,14 +42,6 @@ def missing_differs_from_zero(forest: Forest, schema: Schema) -> list[str]:
     nodes = forest.nodes
     differs = ~nodes.is_leaf & (nodes.missing_right != _zero_goes_right(nodes))
     return [schema.names[column] for column in np.unique(nodes.feature[differs])]
-
-
-def halfway_between_codes(forest: Forest, schema: Schema) -> Forest:
-    """The forest with its text features cut at 0.5, 1.5 and so on, which any engine can hold."""
-    nodes = forest.nodes
-    is_text = np.isin(nodes.feature[cut_owners(nodes)], list(schema.category_counts))
-    cuts = np.where(is_text, np.floor(nodes.cuts) + np.float32(0.5), nodes.cuts)
-    return replace(forest, nodes=replace(nodes, cuts=cuts))
 
 
 def _zero_goes_right(nodes: Nodes) -> Mask:
