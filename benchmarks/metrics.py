@@ -55,7 +55,7 @@ def main():
     for name, values in as_trec().items():
         np.testing.assert_allclose(values, [theirs[q][NAMES[name]] for q in qrels], atol=1e-6)
 
-    judgments = Judgments(labels, offsets)
+    judgments, data = Judgments(labels, offsets), rl.read(table)
     jobs = {
         PEER: lambda: peer.evaluate(run),
         "`per_query`, from arrays": lambda: per_query(scores, labels, offsets, names),
@@ -63,7 +63,10 @@ def main():
         "`measure`, with the labels prepared, as pytrec_eval's are": lambda: measure(
             scores, judgments, names
         ),
-        "`rl.evaluate` on a Polars table: reading, intervals and slices too": lambda: rl.evaluate(
+        "`rl.evaluate` on `rl.read`'s result: intervals, slices and a random order too": lambda: (
+            rl.evaluate(data, metrics=names)
+        ),
+        "`rl.evaluate` on a Polars table: checking and grouping its rows too": lambda: rl.evaluate(
             table, metrics=names
         ),
     }

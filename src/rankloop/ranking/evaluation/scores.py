@@ -69,8 +69,8 @@ def evaluate_scores(
         seen=seen,
         treatment=treatment,
     )
-    fair = _with_ties_averaged(judgments)
-    if fair is not judgments:
+    fair = judgments.with_ties_averaged()
+    if fair.convention != judgments.convention:
         warnings += _check_ties(result, systems, fair)
     return replace(
         result,
@@ -131,13 +131,6 @@ def _check_ties(
                 f"way with them moves its {result.headline}. Averaged over the ties' orders, it "
                 f"is {averaged:.4f}."
             )
-
-
-def _with_ties_averaged(judgments: Judgments) -> Judgments:
-    fair = replace(judgments.convention, ties="averaged", ties_share_precision=False)
-    if fair == judgments.convention:
-        return judgments
-    return Judgments(judgments.labels, judgments.offsets, fair)
 
 
 def _mean(scores: Floats, judgments: Judgments, metric: str) -> float:

@@ -20,7 +20,7 @@ from rankloop.core.schema import Schema
 from rankloop.ranking.evaluation.columns import find_positions, find_scores
 from rankloop.readers.columns import plain
 from rankloop.readers.judgments import Judgments, read
-from rankloop.readers.tables import name_of, read_batches, sources_of
+from rankloop.readers.tables import name_of, sources_of, verbatim_batches
 
 if TYPE_CHECKING:
     from rankloop.ranking.model import Model
@@ -123,7 +123,7 @@ def _usual_scores(source: Judgments) -> list[str]:
         name, columns = source.origin.name, [*dict.fromkeys([*source.kept, *source.schema.names])]
     else:
         first = sources_of(source)[0]
-        name, columns = name_of(first), next(read_batches(first, text=lambda _: True)).frame.columns
+        name, columns = name_of(first), next(verbatim_batches(first)).frame.columns
     found = [column for column in columns if plain(column).replace("rankloop", "") == "score"]
     if not found:
         raise InputError(

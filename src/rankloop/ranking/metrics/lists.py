@@ -1,20 +1,31 @@
 """What a metric is given: the labels of many queries, and one system's ranking of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from rankloop.core.arrays import Floats, Ints, Mask
-from rankloop.core.data import query_of_rows, rows_of
+from rankloop.core.data import offsets_of, rows_of
 from rankloop.core.errors import InputError
 from rankloop.ranking.metrics.conventions import Convention, find_convention
-from rankloop.ranking.metrics.standing import Rows, Standing, choose_rows, stand, stand_together
+from rankloop.ranking.metrics.standing import (
+    Hits,
+    Rows,
+    Standing,
+    choose_rows,
+    stand,
+    stand_together,
+    within,
+)
 
+T = TypeVar("T")
 Cut = int | Fraction | None
 """How far down a list to look: so many places, a share of the query's documents, or all of it."""
 WHOLE_LIST = 2**40
@@ -42,7 +53,7 @@ class Judgments:
         self.judged = judged
         self.queries = len(self.offsets) - 1
         self.sizes: Ints = np.diff(self.offsets)
-        self._kept: dict[object, Floats] = {}
+        self._kept: dict[object, Any] = {}
         if self.offsets[0] != 0 or self.offsets[-1] != len(self.labels) or (self.sizes < 0).any():
             raise InputError(f"The offsets must rise from 0 to {len(self.labels):,}, the rows.")
         if not np.isfinite(self.labels).all():
@@ -76,31 +87,17 @@ class Judgments:
         # In whole numbers, since 0.07 * 100 is just above 7 in floating point.
         return np.maximum(-(-self.count(self.judged) * cut.numerator // cut.denominator), 1)
 
-    def keep(self, key: object, compute: Callable[[], Floats]) -> Floats:
+    def keep(self, key: object, compute: Callable[[], T]) -> T:
         """For a metric's own work on the labels: computed once for each key."""
         if key not in self._kept:
             self._kept[key] = compute()
         return self._kept[key]
 
-
-@dataclass(frozen=True)
-class Hits:
-    """The chosen rows that may fall within a cut, and where."""
-
-    chosen: Ints | slice
-    """Which of the chosen rows these are."""
-    query: Ints
-    above: Ints
-    tied: Ints
-    inside: Ints
-    """How many of the tie's places lie within the cut."""
-
-
-def within(rows: Rows, standing: Standing, depths: Ints) -> Hits:
-    chosen = np.flatnonzero(standing.above < depths.max(initial=0))
-    chosen = chosen[standing.above[chosen] < depths[rows.query[chosen]]]
-    query, above, tied = rows.query[chosen], standing.above[chosen], standing.tied[chosen]
-    return Hits(chosen, query, above, tied, np.minimum(tied, depths[query] - above))
+    def with_ties_averaged(self) -> "Judgments":
+        """The same labels and what is known of them, for tied scores in every order."""
+        fair = copy(self)
+        fair.convention = replace(self.convention, ties="averaged", ties_share_precision=False)
+        return fair
 
 
 class Ranking:
@@ -155,7 +152,12 @@ class Ranking:
         if not len(queries):
             return self.scores, standing
         order = _break_ties(self.scores, self.judgments, queries)
-        return order, self._stand(rows, order)
+        again = rows_of(rows.offsets, queries)
+        counts = np.zeros(self.judgments.queries, np.int64)
+        counts[queries] = rows.counts[queries]
+        untied = stand(order[rows.index[again]], offsets_of(counts), order, self.judgments.offsets)
+        standing.above[again], standing.tied[again] = untied.above, untied.tied
+        return order, standing
 
 
 def share(part: Floats, whole: Floats | Ints) -> Floats:
@@ -176,7 +178,7 @@ def _comparable(scores: ArrayLike, returned: Mask | None, convention: Convention
 def _break_ties(scores: Floats, judgments: Judgments, queries: Ints) -> Floats:
     """Scores in the same order, with no two alike within the given queries."""
     rows = rows_of(judgments.offsets, queries)
-    keys = {"query": -query_of_rows(judgments.offsets)[rows], "score": scores[rows]}
+    keys = {"query": -np.repeat(queries, judgments.sizes[queries]), "score": scores[rows]}
     frame = pl.DataFrame(keys)
     if judgments.convention.ties == "worst label first":
         frame = frame.with_columns(tie=-judgments.labels[rows])

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rankloop.core.arrays import Floats
-from rankloop.ranking.metrics.lists import Cut, Hits, Judgments, Ranking, share, within
-from rankloop.ranking.metrics.standing import stand_together
+from rankloop.ranking.metrics.lists import Cut, Judgments, Ranking, share
+from rankloop.ranking.metrics.standing import Hits, stand_together, within
 
 _WHOLE_GAINS = np.exp2(np.arange(32)) - 1
 
@@ -24,7 +24,8 @@ def ndcg(ranking: Ranking, cut: Cut) -> Floats:
         return ranking.total(hits, gains[hits.chosen] * discount)
 
     def ideal() -> Floats:
-        return dcg(within(rows, stand_together(gains, rows.offsets), judgments.depths(cut)))
+        standing = judgments.keep("best order", lambda: stand_together(gains, rows.offsets))
+        return dcg(within(rows, standing, judgments.depths(cut)))
 
     best = judgments.keep(("ideal", repr(cut)), ideal)
     return share(dcg(ranking.hits(rows, cut)), best)

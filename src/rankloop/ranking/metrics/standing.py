@@ -37,6 +37,19 @@ class Standing:
     """The size of the row's tie: 1 for a row that stands alone."""
 
 
+@dataclass(frozen=True)
+class Hits:
+    """The chosen rows that may fall within a cut, and where."""
+
+    chosen: Ints | slice
+    """Which of the chosen rows these are."""
+    query: Ints
+    above: Ints
+    tied: Ints
+    inside: Ints
+    """How many of the tie's places lie within the cut."""
+
+
 def choose_rows(index: Ints, offsets: Ints) -> Rows:
     bounds = np.searchsorted(index, offsets)
     return Rows(index, bounds, np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)))
@@ -59,6 +72,28 @@ def stand_together(values: Floats, offsets: Ints) -> Standing:
     return stand(values, offsets, values, offsets)
 
 
+def within(rows: Rows, standing: Standing, depths: Ints) -> Hits:
+    """The rows that may fall within each query's depth."""
+    found = np.empty((5, len(rows.index)), np.int64)
+    count = _pick(rows.offsets, standing.above, standing.tied, depths, found)
+    return Hits(*found[:, :count])
+
+
+@njit(cache=True, nogil=True)
+def _pick(offsets: Ints, above: Ints, tied: Ints, depths: Ints, found: Ints) -> int:
+    """Fills a row of `found` for each field of `Hits`."""
+    count = 0
+    for query in range(len(depths)):
+        depth = depths[query]
+        for row in range(offsets[query], offsets[query + 1]):
+            if above[row] < depth:
+                found[0, count], found[1, count] = row, query
+                found[2, count], found[3, count] = above[row], tied[row]
+                found[4, count] = min(tied[row], depth - above[row])
+                count += 1
+    return count
+
+
 @njit(cache=True, nogil=True)
 def _count(
     values: Floats, offsets: Ints, among: Floats, among_offsets: Ints, above: Ints, tied: Ints
@@ -67,7 +102,7 @@ def _count(
     rivals = np.empty(_LONGEST_COUNTED + _STRIDE)
     for query in range(len(offsets) - 1):
         first, size = among_offsets[query], among_offsets[query + 1] - among_offsets[query]
-        if size > _LONGEST_COUNTED:
+        if size > _LONGEST_COUNTED or offsets[query] == offsets[query + 1]:
             continue
         # NaN beats and equals nothing, and padding with it spares the vector loop a slow tail.
         padded = (size + _STRIDE - 1) // _STRIDE * _STRIDE
