@@ -83,12 +83,13 @@ def test_idle_columns():
             signed_zero=np.where(rows % 2, 0.0, -0.0),
             length=rows // 20 % 7,
             last_row_only=rows == 1999,
+            filler=np.where(rows % 50, -999, rows),
             one_or_blank=np.where(rows % 3, 1, np.nan),
         )
     )
     assert columns_of(audit, "constant") == [{"one", "empty", "word", "signed_zero"}]
     assert columns_of(audit, "query_constant") == [{"length"}]
-    assert columns_of(audit, "sparse") == [{"last_row_only"}]
+    assert columns_of(audit, "sparse") == [{"last_row_only", "filler"}]
 
 
 def test_copies_and_clusters_name_the_member_to_keep():

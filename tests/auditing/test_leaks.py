@@ -46,7 +46,7 @@ HONEST = {
     "a filter that good rows pass": lambda y, rng: (y > 0) | (rng.random(len(y)) < 0.4),
     "rare and precise": lambda y, rng: (y >= 3) & (rng.random(len(y)) < 0.2),
     "many categories": lambda y, rng: [f"c{n}" for n in rng.integers(400, size=len(y))],
-    "often missing": lambda y, rng: np.where(rng.random(len(y)) < 0.99, np.nan, y),
+    "often missing": lambda y, rng: np.where(rng.random(len(y)) < 0.9, np.nan, rng.poisson(1 + y)),
     "by query": lambda y, rng: by_query(rng, y),
 }
 
@@ -76,8 +76,7 @@ def test_doubtful_leak_is_reported(kind):
 def test_honest_feature_is_no_leak(kind, seed):
     data = data_with(HONEST[kind], seed)
     assert find_leaks(data) == {}
-    if kind != "often missing":
-        assert columns_of(rl.audit(data), "leak") == []
+    assert columns_of(rl.audit(data), "leak") == []
 
 
 @pytest.mark.parametrize("labels", ["binary", "rates", "counts"])

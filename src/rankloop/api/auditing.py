@@ -1,5 +1,6 @@
 """`rl.audit`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,9 +90,10 @@ def _table_to_clean(data: Judgments, test: Judgments | None, out: PathLike) -> S
             "--clean writes one table's own rows again. Give it one file, or one pandas, Polars "
             "or Arrow table."
         )
-    inputs = [*sources, *_sources(test)]
+    paths = (s for s in (*sources, *_sources(test)) if isinstance(s, str | os.PathLike))
+    inputs = [Path(path).expanduser().resolve() for path in paths]
     refuse_overwriting(out, inputs)
-    for folder in (Path(s).resolve() for s in inputs if isinstance(s, str | Path)):
+    for folder in inputs:
         if folder in Path(out).resolve().parents:
             raise InputError(f"{out} lies inside the input {folder}. Choose a place outside it.")
     format_of(out)

@@ -6,13 +6,18 @@ each column means is fixed, so tables from two seeds are samples of one populati
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rankloop.core.arrays import Floats, Ints
 from rankloop.core.data import offsets_of, query_of_rows
 from rankloop.core.errors import InputError
+
+Column = NDArray[Any]
+"""Counts stay whole numbers, as in a real export."""
 
 FEWEST_ROWS = 100
 _TRAITS = 14
@@ -107,7 +112,7 @@ def _grades(
     return np.searchsorted(np.quantile(judged, np.cumsum(shares)[:-1]), judged)
 
 
-def _sound_features(rng: np.random.Generator, traits: Floats, query: Ints) -> list[Floats]:
+def _sound_features(rng: np.random.Generator, traits: Floats, query: Ints) -> list[Column]:
     design = np.random.default_rng(0)
     columns = []
     for number in range(_SOUND_FEATURES):
@@ -121,7 +126,7 @@ def _sound_features(rng: np.random.Generator, traits: Floats, query: Ints) -> li
     return columns
 
 
-def _measured(rng: np.random.Generator, view: Floats, shape: int, scale: float) -> Floats:
+def _measured(rng: np.random.Generator, view: Floats, shape: int, scale: float) -> Column:
     """A standard normal value as a search engine would log it."""
     match shape:
         case 0:  # a text score, 0 where no term matches
@@ -144,7 +149,7 @@ class _Draft:
     query: Ints
     traits: Floats
     grades: Ints
-    columns: list[Floats]
+    columns: list[Column]
     planted: list[tuple[str, list[int], str]]
 
     def noise(self) -> Floats:
@@ -154,7 +159,7 @@ class _Draft:
         rows = len(self.query)
         return self.rng.choice(rows, max(2, round(share * rows)), replace=False)
 
-    def add(self, kind: str, description: str, *columns: Floats, like: int | None = None) -> None:
+    def add(self, kind: str, description: str, *columns: Column, like: int | None = None) -> None:
         numbers = list(range(len(self.columns), len(self.columns) + len(columns)))
         self.columns += columns
         self.planted.append((kind, numbers if like is None else [like, *numbers], description))

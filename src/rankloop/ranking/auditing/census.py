@@ -21,6 +21,8 @@ class Census:
     missing: Ints
     infinite: Ints
     zeros: Ints
+    usual: Ints
+    """Cells equal to the median of some rows, which is the value that most rows have, if any."""
     lowest: Block
     """Of the finite values. NaN where there are none."""
     highest: Block
@@ -37,7 +39,8 @@ def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
     column_keys = _keys(rng, width)
     column_keys[np.array([name in unhashed for name in data.schema.names], dtype=bool)] = 0
     continues_query = np.diff(query_of_rows(data.offsets), prepend=-1) == 0
-    missing, infinite, zeros = np.zeros((3, width), dtype=np.int64)
+    missing, infinite, zeros, usual = np.zeros((4, width), dtype=np.int64)
+    median = np.sort(data.features[rng.integers(data.rows, size=101)], axis=0)[50]
     lowest, highest = np.full((2, width), np.nan, dtype=np.float32)
     varies, varies_in_a_query = np.zeros((2, width), dtype=bool)
     column_hashes = np.zeros(width, dtype=np.uint64)
@@ -52,6 +55,7 @@ def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
             missing += np.isnan(cells).sum(axis=0)
             infinite += is_infinite.sum(axis=0)
             zeros += (cells == 0).sum(axis=0)
+            usual += (cells == median).sum(axis=0)
             finite = np.where(is_infinite, np.nan, cells)
             lowest = np.fmin(lowest, np.fmin.reduce(finite))
             highest = np.fmax(highest, np.fmax.reduce(finite))
@@ -64,7 +68,7 @@ def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
             column_hashes += np.einsum("r,rc->c", _keys(rng, len(cells)), mixed)
             row_hashes[rows] = np.einsum("rc,c->r", mixed, column_keys)
             advance(len(cells))
-    counts = (missing, infinite, zeros)
+    counts = (missing, infinite, zeros, usual)
     return Census(*counts, lowest, highest, varies, varies_in_a_query, column_hashes, row_hashes)
 
 

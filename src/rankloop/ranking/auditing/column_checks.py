@@ -52,14 +52,14 @@ def idle_findings(data: RankingData, census: Census) -> Iterator[Finding]:
         )
     # A text column's zero is its first category, and no blank.
     is_number = np.array([n not in data.schema.categories for n in data.schema.names], dtype=bool)
-    blank = census.missing + census.zeros * is_number
+    blank = np.maximum(census.missing + census.zeros * is_number, census.usual)
     if names := _chosen(data, census.varies & (blank >= _SPARSE * data.rows)):
         yield Finding(
             "sparse",
             "low",
             names,
-            f"{_have(names)} zero or nothing in {_SPARSE:.0%} or more of the rows: "
-            f"{quoted(names)}. Check that the export filled them in; keep a rare, real signal.",
+            f"{_have(names)} zero, nothing or one fixed value in {_SPARSE:.0%} of the rows or "
+            f"more: {quoted(names)}. Check the export for gaps; keep a rare, real signal.",
         )
 
 

@@ -28,8 +28,8 @@ def label_findings(data: RankingData, labels: Floats, is_sorted: bool) -> Iterat
         yield Finding("no_signal", "high", column, message)
     elif skew := _skew(labels):
         message = (
-            f"{skew}. Judge a model by NDCG, not by accuracy, and see whether "
-            "train --balance weights helps on held-out queries."
+            f"{skew}. Judge a model by NDCG, not by accuracy, and gather more rows with "
+            "the rare label if you can."
         )
         yield Finding("imbalance", "medium", column, message)
     if negative := int(np.count_nonzero(labels < 0)):
