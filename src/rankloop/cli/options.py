@@ -42,9 +42,12 @@ seed = click.option(
 )
 
 # These arrive as keyword arguments under the names that `rl.read` takes.
-columns = together(
+ids = together(
     click.option("--query", metavar="COLUMN", help="The column of query ids."),
     click.option("--doc", metavar="COLUMN", help="The column of document ids."),
+)
+columns = together(
+    ids,
     click.option("--label", metavar="COLUMN", help="The column of labels."),
     click.option(
         "--label-kind",

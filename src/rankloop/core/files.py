@@ -39,7 +39,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
         draft.mkdir()
         yield draft
         for file in draft.rglob("*"):
-            if file.is_file():
+            if file.is_file() and not file.is_symlink() and os.access(file, os.W_OK):
                 _flush(file)
         try:
             if target.exists():

@@ -1,0 +1,125 @@
+"""`rl.train`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rankloop.core.data import RankingData, describe_columns
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike
+from rankloop.core.progress import track
+from rankloop.ranking.metrics import DEFAULT_METRICS, parse_metrics
+from rankloop.ranking.model import Model
+from rankloop.ranking.model.folder import check_target
+from rankloop.ranking.training import Recipe, train_model
+from rankloop.ranking.training.intake import Intake, take_in, without_leaks
+from rankloop.ranking.training.recipe import parse_reduce, parse_select, parse_tune
+from rankloop.readers.judgments import Judgments, read
+from rankloop.reports import render
+
+
+def train(
+    data: Judgments,
+    *,
+    out: PathLike | None = None,
+    force: bool = False,
+    valid: Judgments | None = None,
+    test: Judgments | None = None,
+    ranker: str | Sequence[str] = "auto",
+    params: Mapping[str, Any] | None = None,
+    early_stopping: bool = True,
+    missing: str = "keep",
+    reduce: str | None = None,
+    select: str | None = None,
+    balance: str | None = None,
+    tune: str | int | None = None,
+    folds: int | None = None,
+    metrics: str | Sequence[str] = DEFAULT_METRICS,
+    by: str | Sequence[str] = (),
+    use: str | Sequence[str] = (),
+    seed: int = 0,
+    **columns: Any,
+) -> Model:
+    """Fit a ranker, and measure it on queries that it never saw. `model.training` has the result.
+
+    Args:
+        out, force: The folder to save the model in, and whether to replace a model there.
+        valid: Queries to stop, select and tune on. They then join the training.
+        test: Queries to measure on. Without them, some of `data` is held out.
+        ranker: "auto", "lightgbm", "catboost", "xgboost" or "linear". Several give a leaderboard,
+            and the first is the model.
+        params: Settings for the first ranker's learner, under the learner's own names.
+        missing: "zero" reads missing numbers as 0, in training and in scoring.
+        reduce: "pca:20" for so many components, or "pca:0.83" for a share of the variance.
+        select: "gain" or "permutation", or either with a count, as in "gain:20".
+        balance: "weights" or "oversample", to make rare grades count for more.
+        tune: A time such as "5m", or a number of trials. With `out`, a broken run resumes.
+        folds: Cross-validate in so many folds, however many queries there are.
+        by: Columns to slice the scores by.
+        use: Columns to keep as features though they look like leaks or ids.
+        columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`.
+    """
+    rankers, metrics, by, use = map(_listed, (ranker, metrics, by, use))
+    parse_metrics(metrics)
+    if test is not None and folds is not None:
+        raise InputError("--test and --folds are two ways to measure a model. Give one of them.")
+    checkpoint = None
+    if out is not None:
+        check_target(out, force=force)
+        checkpoint = Path(f"{Path(out).resolve()}.tuning") if tune else None
+    first = Recipe(
+        ranker=rankers[0] if rankers else "auto",
+        params=params or {},
+        early_stopping=early_stopping,
+        missing=missing,
+        reduce=parse_reduce(reduce),
+        select=parse_select(select),
+        balance=balance,
+        tune=parse_tune(tune),
+        seed=seed,
+        checkpoint=checkpoint,
+    )
+    recipes = [first, *(replace(first, ranker=name, params={}) for name in rankers[1:])]
+
+    intake = _read(data, valid, test, by, use, seed, columns)
+    model = train_model(intake, recipes, folds=folds, metrics=metrics, by=by)
+    assert model.training
+    model = replace(model, training=replace(model.training, model=out and str(out)))
+    model = replace(model, report=partial(render, model))
+    if out is not None:
+        with track("Writing the model and its report"):
+            model.save(out, force=force)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    return model
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _read(
+    source: Judgments,
+    valid: Judgments | None,
+    test: Judgments | None,
+    by: Sequence[str],
+    use: Sequence[str],
+    seed: int,
+    columns: Mapping[str, Any],
+) -> Intake:
+    data = read(source, keep=by if test is None else (), use=use, **columns)
+    inputs = describe_columns(data)
+    data, leaks = without_leaks(data, use)
+
+    def alike(other: Judgments | None, keep: Sequence[str] = ()) -> RankingData | None:
+        nonlocal inputs
+        if other is None:
+            return None
+        table = read(other, keep=keep, schema=data.schema, **columns)
+        inputs += describe_columns(table)
+        return table
+
+    intake = take_in(data, alike(valid), alike(test, by), seed)
+    return replace(intake, warnings=(*leaks, *intake.warnings), inputs=inputs)

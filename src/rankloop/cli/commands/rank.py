@@ -1,0 +1,39 @@
+"""`rankloop rank`."""
+
+from pathlib import Path
+
+import click
+
+import rankloop as rl
+from rankloop.cli import options, output
+
+
+@click.command("rank")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write. Its suffix gives the format.",
+)
+@options.ids
+@options.as_json
+def command(
+    model: Path,
+    data: tuple[Path, ...],
+    out: Path,
+    query: str | None,
+    doc: str | None,
+    as_json: bool,
+) -> None:
+    """Score and order a table's rows with a model.
+
+    Writes the rows in their own order, with `score` and `new_position` added. Labels are not
+    needed.
+    """
+    with output.progress_bars():
+        ranked = rl.rank(model, list(data), out, query=query, doc=doc)
+    output.tell(ranked.inputs)
+    output.show(ranked, as_json=as_json)

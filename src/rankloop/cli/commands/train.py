@@ -1,0 +1,98 @@
+"""`rankloop train`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rankloop as rl
+from rankloop.cli import options, output
+from rankloop.core.files import refuse_overwriting
+from rankloop.ranking.rankers import RANKERS
+
+_PATH = click.Path(path_type=Path)
+
+
+def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    settings: dict[str, Any] = {}
+    for pair in given:
+        key, _, text = map(str.strip, pair.partition("="))
+        if not (key and text):
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+        settings[key] = text
+        with suppress(ValueError):
+            settings[key] = json.loads(text.lower() if text in ("True", "False") else text)
+    return settings
+
+
+@click.command("train")
+@click.argument("data", nargs=-1, required=True, type=_PATH)
+@click.option("--out", required=True, type=_PATH, metavar="MODEL", help="The folder to write.")
+@click.option("--force", is_flag=True, help="Replace the model in that folder.")
+@click.option("--valid", type=_PATH, metavar="FILE", help="Queries to stop, select and tune on.")
+@click.option("--test", type=_PATH, metavar="FILE", help="Queries to measure on, and never fit.")
+@click.option("--folds", type=int, metavar="K", help="Cross-validate, however large the table.")
+@click.option(
+    "--ranker",
+    multiple=True,
+    type=click.Choice(list(RANKERS), case_sensitive=False),
+    default=["auto"],
+    help="Repeat for a leaderboard; the first is saved.  [default: auto]",
+)
+@click.option(
+    "--param",
+    "params",
+    multiple=True,
+    callback=_settings,
+    metavar="KEY=VALUE",
+    help="A setting of the learner, under its own name. Repeatable.",
+)
+@click.option("--early-stopping/--no-early-stopping", default=True, help="Or keep every tree.")
+@click.option("--tune", metavar="BUDGET", help="Search for settings: 90s, 5m, or 20 (trials).")
+@click.option("--select", metavar="METHOD[:N]", help="Keep the best features: gain or permutation.")
+@click.option("--reduce", metavar="pca:N", help="PCA to N components, or a share: pca:0.83.")
+@click.option(
+    "--balance",
+    type=click.Choice(["weights", "oversample"]),
+    help="Make rare grades count for more.",
+)
+@click.option(
+    "--missing",
+    type=click.Choice(["keep", "zero"]),
+    default="keep",
+    help="zero reads missing numbers as 0, as search engines do.",
+)
+@click.option("--metric", "metrics", multiple=True, metavar="M", help="To report. Repeatable.")
+@click.option("--by", multiple=True, metavar="COLUMN", help="Slice the scores. Repeatable.")
+@options.columns
+@click.option(
+    "--use", multiple=True, metavar="COLUMN", help="Keep a column that looks like a leak or an id."
+)
+@options.report
+@options.as_json
+@options.seed
+def command(
+    data: tuple[Path, ...],
+    out: Path,
+    metrics: tuple[str, ...],
+    report: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Fit a ranker, and measure it on queries that it never saw.
+
+    Several DATA files are read as one table. The model folder holds report.html.
+    """
+    refuse_overwriting(report, [*data, settings["valid"], settings["test"]])
+    if metrics:
+        settings["metrics"] = metrics
+    with output.progress_bars():
+        model = rl.train(list(data), out=out, **settings)
+    assert model.training
+    output.tell(model.training.inputs)
+    output.show(model.training, as_json=as_json)
+    if report:
+        rl.report(model, report)
+    output.tell([f"Model: {out}", f"Report: {report or out / 'report.html'}"])

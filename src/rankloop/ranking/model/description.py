@@ -1,0 +1,85 @@
+"""A model in words and tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from rankloop.core.results import Paragraph, Part, Table
+from rankloop.ranking.forest import Forest
+
+if TYPE_CHECKING:
+    from rankloop.ranking.model.model import Model
+
+_MOST_FEATURES_SHOWN = 25
+
+
+def describe(model: "Model") -> list[Part]:
+    record = model.record
+    parts: list[Part] = [Paragraph(f"{model.ranker}: {shape_of(model)}.", "lead")]
+    if record:
+        data = record["data"]
+        parts += [
+            Paragraph(
+                f"Trained on {data['rows']:,} rows and {data['queries']:,} queries of "
+                f"{data['name']}, with seed {record['seed']}."
+            ),
+            *(Paragraph(warning, "warning") for warning in record["warnings"]),
+            _scores(record["test"]),
+            Paragraph(record["method"], "note"),
+        ]
+    parts += [feature_table(model, _MOST_FEATURES_SHOWN)]
+    if record:
+        libraries = ", ".join(f"{name} {version}" for name, version in record["libraries"].items())
+        notes = [*record["notes"], f"Made with {libraries}."]
+        parts += [settings_table(record["settings"]), *(Paragraph(n, "note") for n in notes)]
+    return parts
+
+
+def shape_of(model: "Model") -> str:
+    scorer, projection = model.scorer, model.preprocessing.projection
+    kind = f"{scorer.trees:,} trees" if isinstance(scorer, Forest) else "a linear model"
+    components = f"{projection.weights.shape[1]} principal components of " if projection else ""
+    zeros = ", with missing numbers read as 0" if model.preprocessing.missing_zero else ""
+    count = len(model.schema.names)
+    return f"{kind} on {components}{count:,} feature{'s' * (count != 1)}{zeros}"
+
+
+def feature_table(model: "Model", most: int) -> Table:
+    shares, categories = model.record.get("importance", {}), model.schema.categories
+    names = sorted(model.schema.names, key=lambda name: -shares.get(name, 0))
+    rows = [
+        [
+            name,
+            f"text ({len(categories[name]):,} values)" if name in categories else "number",
+            f"{shares.get(name, 0):.1%}",
+        ]
+        for name in names[:most]
+    ]
+    title = "Features" if len(names) <= most else f"The first {most} of {len(names):,} features"
+    return Table(f"{title}, by importance", ["feature", "kind", "importance"], rows, text_columns=2)
+
+
+def settings_table(settings: Mapping[str, Any]) -> Table:
+    is_blend = all(isinstance(value, Mapping) for value in settings.values())
+    members = settings if is_blend else {"value": settings}
+    keys = dict.fromkeys(key for member in members.values() for key in member)
+    rows = [[key, *_cells(members, key)] for key in keys]
+    return Table("Settings", ["setting", *members], rows)
+
+
+def _cells(members: Mapping[str, Any], key: str) -> Iterator[str]:
+    for member in members.values():
+        value = member.get(key, "")
+        yield f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _scores(test: Mapping[str, Any]) -> Table:
+    systems = test["systems"]
+    rows = [
+        [
+            name,
+            *("{mean:.4f} ({low:.4f} to {high:.4f})".format(**s["metrics"][name]) for s in systems),
+        ]
+        for name in systems[0]["metrics"]
+    ]
+    title = f"Scores on {test['queries']:,} held-out queries ({test['convention']} convention)"
+    return Table(title, ["metric", *(system["name"] for system in systems)], rows)

@@ -1,0 +1,108 @@
+"""YetiRank by CatBoost."""
+
+import inspect
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import catboost
+import numpy as np
+
+from rankloop.core.data import query_of_rows
+from rankloop.core.progress import track
+from rankloop.ranking.forest import from_catboost
+from rankloop.ranking.rankers.indicators import common_categories
+from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
+from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+LIBRARY = "catboost"
+_ALIASES = {
+    "colsample_bylevel": "rsm",
+    "eta": "learning_rate",
+    "max_bin": "border_count",
+    "max_depth": "depth",
+    "n_estimators": "iterations",
+    "num_boost_round": "iterations",
+    "num_trees": "iterations",
+    "objective": "loss_function",
+    "random_state": "random_seed",
+    "reg_lambda": "l2_leaf_reg",
+}
+_RESERVED = ("cat_features", "early_stopping_rounds", "logging_level", "silent", "verbose")
+
+
+def check(params: Settings) -> Settings:
+    known = inspect.signature(catboost.CatBoostRanker).parameters
+    params = main_names(params, {name: name for name in known} | _ALIASES, "CatBoost", _RESERVED)
+    require_count(params, "iterations")
+    return params
+
+
+def suggest(trial: "Trial") -> Settings:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.01, 0.2, log=True),
+        "depth": trial.suggest_int("depth", 3, 7),
+        "l2_leaf_reg": trial.suggest_float("l2_leaf_reg", 0.01, 30, log=True),
+        "rsm": trial.suggest_float("rsm", 0.2, 1.0),
+    }
+
+
+def fit(job: Job) -> Fit:
+    size, width = size_of(job.train), job.train.features.shape[1]
+    settings: dict[str, Any] = {
+        "loss_function": "YetiRank",
+        "learning_rate": size.learning_rate,
+        "random_seed": job.seed,
+        "thread_count": size.threads,
+        **job.params,
+    }
+    settings["iterations"] = tree_count(job, settings.get("iterations"), usual=400)
+    # CatBoost's own treatment of categories keeps tables that no other runtime can score.
+    columns, codes = common_categories(job.train)
+    numeric = [column for column in range(width) if column not in job.train.category_counts]
+
+    def pool(lists: Lists) -> catboost.Pool:
+        features = lists.features
+        if lists.category_counts:
+            features = np.hstack((features[:, numeric], features[:, columns] == codes))
+        return catboost.Pool(
+            features,
+            lists.grades / job.train.grades.max(),
+            group_id=query_of_rows(lists.offsets),
+            group_weight=None if lists.weights is None else np.repeat(lists.weights, lists.sizes),
+        )
+
+    with (
+        blaming_settings("CatBoost", job.params, catboost.CatBoostError),
+        track("Growing trees", None if job.stop_on else settings["iterations"]) as advance,
+    ):
+        quiet = {"logging_level": "Silent", "allow_writing_files": False}
+        model = catboost.CatBoostRanker(**{"eval_metric": "NDCG:top=30"} | settings | quiet)
+        train = pool(job.train)
+        model.fit(
+            train,
+            eval_set=job.stop_on and pool(job.stop_on),
+            early_stopping_rounds=PATIENCE if job.stop_on else None,
+            callbacks=[SimpleNamespace(after_iteration=lambda info: advance(1) or True)],
+        )
+    sources: list[tuple[int, int | None]] = [(column, None) for column in numeric]
+    sources += zip(columns.tolist(), codes.tolist(), strict=True)
+    gains = np.nan_to_num(model.get_feature_importance(train, type="PredictionValuesChange"))
+    return Fit(
+        from_catboost(model, sources),
+        settings | {"iterations": model.tree_count_},
+        np.bincount([column for column, _ in sources], gains, minlength=width),
+        (model.tree_count_,),
+        {"catboost.cbm": _stored(model)},
+    )
+
+
+def _stored(model: catboost.CatBoostRanker) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(Path(folder, "model.cbm"))
+        return Path(folder, "model.cbm").read_bytes()

@@ -1,0 +1,138 @@
+"""LambdaMART by LightGBM."""
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import lightgbm
+import numpy as np
+from lightgbm.basic import LightGBMError, _ConfigAliases
+
+from rankloop.core.arrays import Floats
+from rankloop.core.progress import track
+from rankloop.ranking.forest import from_lightgbm
+from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
+from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+LIBRARY = "lightgbm"
+_RESERVED = ("categorical_feature", "early_stopping_round", "verbosity")
+_MOST_LEVELS = 4096
+
+# LightGBM prints to stdout otherwise, where --json is written.
+lightgbm.register_logger(logging.getLogger("lightgbm"))
+
+
+def check(params: Settings) -> Settings:
+    aliases = _ConfigAliases._get_all_param_aliases()
+    names = {alias: main for main, spellings in aliases.items() for alias in spellings}
+    params = main_names(params, names, "LightGBM", _RESERVED)
+    require_count(params, "num_iterations")
+    return params
+
+
+def suggest(trial: "Trial") -> Settings:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.01, 0.2, log=True),
+        "num_leaves": trial.suggest_int("num_leaves", 4, 127, log=True),
+        "min_data_in_leaf": trial.suggest_int("min_data_in_leaf", 5, 200, log=True),
+        "feature_fraction": trial.suggest_float("feature_fraction", 0.2, 1.0),
+        "bagging_fraction": trial.suggest_float("bagging_fraction", 0.5, 1.0),
+        "lambda_l2": trial.suggest_float("lambda_l2", 0.001, 30, log=True),
+        "extra_trees": trial.suggest_categorical("extra_trees", [True, False]),
+    }
+
+
+def fit(job: Job) -> Fit:
+    settings = {**usual_settings(job), **job.params}
+    with blaming_settings("LightGBM", job.params, LightGBMError):
+        return boost(job, bin_features(job, settings), settings, usual_trees=300)
+
+
+def usual_settings(job: Job) -> dict[str, Any]:
+    size = size_of(job.train)
+    return {
+        "objective": "lambdarank",
+        "learning_rate": size.learning_rate,
+        "num_leaves": size.leaves,
+        "min_data_in_leaf": size.rows_per_leaf,
+        "min_data_in_bin": min(size.rows_per_leaf, 3),
+        "min_data_per_group": 2 * size.rows_per_leaf,
+        "cat_smooth": min(size.rows_per_leaf, 10),
+        "extra_trees": True,
+        "feature_fraction": size.feature_share,
+        "bagging_fraction": 0.8,
+        "bagging_freq": 1,
+        "seed": job.seed,
+        "num_threads": size.threads,
+    }
+
+
+@dataclass(frozen=True)
+class Binned:
+    train: lightgbm.Dataset
+    stop_on: lightgbm.Dataset | None
+
+
+def bin_features(job: Job, settings: Settings) -> Binned:
+    """Binning is slow, so boosters that agree on its settings can share the result."""
+
+    def dataset(lists: Lists, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:
+        return lightgbm.Dataset(
+            lists.features,
+            label=lists.grades,
+            group=lists.sizes,
+            weight=None if lists.weights is None else np.repeat(lists.weights, lists.sizes),
+            reference=reference,
+            categorical_feature=list(lists.category_counts),
+            params={**settings, "feature_pre_filter": False, "verbosity": -1},
+        ).construct()
+
+    train = dataset(job.train, None)
+    return Binned(train, job.stop_on and dataset(job.stop_on, train))
+
+
+def boost(job: Job, binned: Binned, settings: Settings, usual_trees: int, booster: int = 0) -> Fit:
+    trees = tree_count(job, settings.get("num_iterations"), usual_trees, booster)
+    params = {"deterministic": True, "force_col_wise": not settings.get("force_row_wise")}
+    params |= _set_labels(job, binned, settings["objective"])
+    params |= {**settings, "num_iterations": trees, "verbosity": -1}
+    stops = [lightgbm.early_stopping(PATIENCE, True, verbose=False)] if binned.stop_on else []
+    with track("Growing trees", None if stops else trees) as advance:
+        model = lightgbm.train(
+            params,
+            binned.train,
+            valid_sets=[binned.stop_on] if binned.stop_on else [],
+            callbacks=[*stops, lambda round_: advance(1)],
+        )
+    forest = from_lightgbm(model)
+    return Fit(
+        forest,
+        {**settings, "num_iterations": forest.trees},
+        model.feature_importance("gain"),
+        (forest.trees,),
+        {"lightgbm.txt": model.model_to_string().encode()},
+    )
+
+
+def _set_labels(job: Job, binned: Binned, objective: str) -> dict[str, Any]:
+    """Give the data sets the labels that the objective takes. Returns the settings to match."""
+    grades = job.train.grades
+    levels = np.unique(grades)
+    if len(levels) > _MOST_LEVELS:
+        levels = np.unique(np.quantile(levels, np.linspace(0, 1, _MOST_LEVELS)))
+    # LambdaMART takes whole labels only, but lets each have any gain.
+    needs_levels = objective == "lambdarank" and (levels % 1).any()
+
+    def labels(grades: Floats) -> Floats:
+        return np.searchsorted(levels[:-1], grades).astype(float) if needs_levels else grades
+
+    binned.train.set_label(labels(grades))
+    if binned.stop_on and job.stop_on:
+        binned.stop_on.set_label(labels(job.stop_on.grades))
+    # A deep cut is steadier to stop on than the top ten.
+    params: dict[str, Any] = {"eval_at": [30]}
+    return params | ({"label_gain": (np.exp2(levels) - 1).tolist()} if needs_levels else {})

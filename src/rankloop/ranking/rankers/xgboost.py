@@ -1,0 +1,124 @@
+"""LambdaMART by XGBoost."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xgboost
+from xgboost.core import XGBoostError
+
+from rankloop.core.progress import Advance, track
+from rankloop.ranking.forest import from_xgboost
+from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
+from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+LIBRARY = "xgboost"
+_ALIASES = {
+    "alpha": "reg_alpha",
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "min_split_loss": "gamma",
+    "n_jobs": "nthread",
+    "num_boost_round": "n_estimators",
+    "num_round": "n_estimators",
+    "random_state": "seed",
+}
+_RANKING_SETTINGS = (
+    "lambdarank_normalization",
+    "lambdarank_num_pair_per_sample",
+    "lambdarank_pair_method",
+    "lambdarank_score_normalization",
+)
+_RESERVED = ("callbacks", "early_stopping_rounds", "enable_categorical", "feature_types", "missing")
+_LARGEST = 1e38
+
+
+def check(params: Settings) -> Settings:
+    known = [*xgboost.XGBRanker().get_params(), *_RANKING_SETTINGS, *_ALIASES.values()]
+    params = main_names(params, {name: name for name in known} | _ALIASES, "XGBoost", _RESERVED)
+    require_count(params, "n_estimators")
+    return params
+
+
+def suggest(trial: "Trial") -> Settings:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.01, 0.2, log=True),
+        "max_depth": trial.suggest_int("max_depth", 2, 7),
+        "min_child_weight": trial.suggest_float("min_child_weight", 0.01, 30, log=True),
+        "colsample_bytree": trial.suggest_float("colsample_bytree", 0.2, 1.0),
+        "subsample": trial.suggest_float("subsample", 0.5, 1.0),
+        "reg_lambda": trial.suggest_float("reg_lambda", 0.01, 30, log=True),
+    }
+
+
+def fit(job: Job) -> Fit:
+    size = size_of(job.train)
+    settings: dict[str, Any] = {
+        "objective": "rank:ndcg",
+        "learning_rate": size.learning_rate,
+        "max_depth": round(np.log2(size.leaves)),
+        "min_child_weight": (size.rows_per_leaf - 1) / 20,
+        "colsample_bytree": size.feature_share,
+        "subsample": 0.8,
+        "seed": job.seed,
+        "nthread": size.threads,
+        **job.params,
+    }
+    trees = tree_count(job, settings.pop("n_estimators", None), usual=300)
+    with (
+        blaming_settings("XGBoost", job.params, XGBoostError),
+        track("Growing trees", None if job.stop_on else trees) as advance,
+    ):
+        train = _matrix(job.train, settings, None)
+        model = xgboost.train(
+            {"eval_metric": "ndcg@30", "verbosity": 0, "ndcg_exp_gain": False} | settings,
+            train,
+            trees,
+            evals=[(_matrix(job.stop_on, settings, train), "valid")] if job.stop_on else [],
+            early_stopping_rounds=PATIENCE if job.stop_on else None,
+            verbose_eval=False,
+            callbacks=[_Progress(advance)],
+        )
+    if job.stop_on:
+        model = model[: model.best_iteration + 1]
+    forest, gains = from_xgboost(model), model.get_score(importance_type="total_gain")
+    return Fit(
+        forest,
+        settings | {"n_estimators": model.num_boosted_rounds()},
+        np.array([gains.get(f"f{column}", 0.0) for column in range(train.num_col())]),
+        (model.num_boosted_rounds(),),
+        {"xgboost.json": bytes(model.save_raw("json"))},
+    )
+
+
+def _matrix(lists: Lists, settings: Settings, like: xgboost.DMatrix | None) -> xgboost.DMatrix:
+    features = lists.features
+    if np.isinf(features).any():
+        features = features.clip(-_LARGEST, _LARGEST)
+    # XGBoost's own exponential gain takes whole labels only, so it is given the gains.
+    is_ndcg = settings["objective"] == "rank:ndcg"
+    return xgboost.QuantileDMatrix(
+        features,
+        np.exp2(lists.grades) - 1 if is_ndcg else lists.grades,
+        group=lists.sizes,
+        weight=lists.weights,
+        feature_types=[
+            "c" if c in lists.category_counts else "q" for c in range(features.shape[1])
+        ],
+        enable_categorical=True,
+        max_bin=settings.get("max_bin"),
+        nthread=settings["nthread"],
+        ref=like,
+    )
+
+
+class _Progress(xgboost.callback.TrainingCallback):
+    def __init__(self, advance: Advance) -> None:
+        self.advance = advance
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self.advance(1)
+        return False

@@ -1,0 +1,68 @@
+"""From a fit to a model that can be saved."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from rankloop.core.arrays import Block, Ints
+from rankloop.core.results import plain
+from rankloop.ranking.model import Model
+from rankloop.ranking.rankers import find_ranker
+from rankloop.ranking.training.fitting import Fitted
+from rankloop.ranking.training.pool import Pool
+from rankloop.ranking.training.result import Training
+
+_PROBES = 32
+_KEPT_OF_THE_TEST = ("queries", "skipped_queries", "convention", "systems", "comparisons")
+
+
+def package(pool: Pool, queries: Ints, fitted: Fitted, training: Training) -> Model:
+    return Model(
+        ranker=training.ranker,
+        schema=fitted.schema,
+        preprocessing=fitted.preprocessing,
+        scorer=fitted.fit.scorer,
+        probes=_probes(pool, queries, fitted),
+        trained_on=np.unique(pool.id_hashes[queries]),
+        record=_record(pool, queries, fitted, training),
+        files=fitted.fit.files,
+        training=training,
+    )
+
+
+def _probes(pool: Pool, queries: Ints, fitted: Fitted) -> Block:
+    """Each cell comes from a row of its own, so the values are real and the rows are no one's."""
+    rng = np.random.default_rng(pool.seed)
+    rows = rng.choice(pool.rows(queries), (_PROBES, len(fitted.columns)))
+    probes = pool.data.features[rows, fitted.columns]
+    probes[0], probes[1] = 0, np.nan
+    return np.ascontiguousarray(probes)
+
+
+def _record(pool: Pool, queries: Ints, fitted: Fitted, training: Training) -> dict[str, Any]:
+    origin, test = pool.data.origin, training.test.to_dict()
+    library = find_ranker(training.ranker).LIBRARY
+    return plain(
+        {
+            "data": {
+                "name": origin.name,
+                "rows": pool.data.sizes[queries].sum(),
+                "queries": len(queries),
+                "fingerprint": pool.fingerprint,
+                "columns": {"query": origin.query, "doc": origin.doc, "label": origin.label},
+            },
+            "seed": pool.seed,
+            "settings": fitted.fit.settings,
+            "test": {key: test[key] for key in _KEPT_OF_THE_TEST},
+            "method": training.method,
+            "importance": training.importance,
+            "warnings": training.warnings,
+            "notes": training.notes,
+            "libraries": {
+                "rankloop": version("rankloop"),
+                library: import_module(library).__version__,
+            },
+        }
+    )

@@ -1,0 +1,108 @@
+"""The queries that a model may learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+
+from rankloop.core.arrays import Block, Floats, Ints, Mask
+from rankloop.core.data import RankingData, labels_of, offsets_of, query_of_rows, rows_of
+from rankloop.ranking.metrics import Judgments, measure
+from rankloop.ranking.model.hashing import Hashes, hash_ids
+from rankloop.ranking.training.grades import to_grades
+
+METRIC = "ndcg@10"
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some queries with their own labels, to measure scores on."""
+
+    features: Block
+    judgments: Judgments
+
+    def quality(self, scores: Floats) -> Floats:
+        """The metric that choices are made by, for each query that has anything relevant."""
+        values = measure(scores, self.judgments, [METRIC])[METRIC]
+        return values[~np.isnan(values)]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Queries and rows are shuffled by a hash of their content.
+
+    So a file sorted by label teaches nothing by its order, and sorting a file changes no model.
+    """
+
+    data: RankingData
+    seed: int
+
+    @cached_property
+    def grades(self) -> Floats:
+        return to_grades(labels_of(self.data), self.data.offsets)
+
+    @cached_property
+    def teaches(self) -> Mask:
+        """For each query, whether some of its rows are better than others."""
+        starts = self.data.offsets[:-1]
+        return np.maximum.reduceat(self.grades, starts) > np.minimum.reduceat(self.grades, starts)
+
+    @cached_property
+    def id_hashes(self) -> Hashes:
+        return hash_ids(self.data.query_ids.to_list())
+
+    @cached_property
+    def queries(self) -> Ints:
+        """All the queries, shuffled. Every subset of them keeps this order."""
+        return np.argsort(_mixed(self.id_hashes, self.seed), kind="stable")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for the same queries, features and labels, in any order of rows."""
+        digest = sha256("\0".join(self.data.schema.names).encode())
+        digest.update(np.sort(self._row_hashes + np.repeat(self.id_hashes, self.data.sizes)).data)
+        return digest.hexdigest()
+
+    def rows(self, queries: Ints) -> Ints:
+        return self._shuffled_rows[rows_of(self.data.offsets, queries)]
+
+    def block(self, rows: Ints, columns: Ints | None = None) -> Block:
+        features = self.data.features
+        if columns is None or len(columns) == features.shape[1]:
+            return features[rows]
+        return features[np.ix_(rows, columns)]
+
+    def sample(self, queries: Ints, columns: Ints | None = None) -> Sample:
+        rows, offsets = self.rows(queries), offsets_of(self.data.sizes[queries])
+        return Sample(self.block(rows, columns), Judgments(labels_of(self.data)[rows], offsets))
+
+    def head(self, queries: Ints, rows: int) -> Ints:
+        """The first of the queries that teach, up to about so many rows."""
+        queries = queries[self.teaches[queries]]
+        return queries[: np.searchsorted(np.cumsum(self.data.sizes[queries]), rows) + 1]
+
+    @cached_property
+    def _shuffled_rows(self) -> Ints:
+        return np.lexsort((_mixed(self._row_hashes, self.seed), query_of_rows(self.data.offsets)))
+
+    @cached_property
+    def _row_hashes(self) -> Hashes:
+        features = self.data.features
+        factors = _mixed(np.arange(features.shape[1], dtype=np.uint64), 0) | np.uint64(1)
+        hashes = _mixed((labels_of(self.data) + 0.0).view(np.uint64), 0)
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            # NaN and zero each have several bit patterns.
+            cells = features[start : start + _ROWS_AT_ONCE] + np.float32(0)
+            cells[np.isnan(cells)] = np.nan
+            hashes[start : start + _ROWS_AT_ONCE] += cells.view(np.uint32) @ factors
+        return hashes
+
+
+def _mixed(values: Hashes, seed: int) -> Hashes:
+    """SplitMix64's scrambling of 64 bits."""
+    values = values + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
+    return values ^ values >> np.uint64(31)

@@ -1,0 +1,68 @@
+"""The page for a newly trained model."""
+
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from rankloop.core.results import Paragraph, Part
+from rankloop.ranking.model import Model
+from rankloop.ranking.model.description import settings_table, shape_of
+from rankloop.ranking.training import Training
+from rankloop.ranking.training.pool import METRIC
+from rankloop.reports import evaluation
+from rankloop.reports.page import Plot, Section, page
+from rankloop.reports.plots import BLUE, GREY, plot, shorten
+
+_FEATURES_DRAWN = 15
+
+
+def render(model: Model) -> str:
+    training = model.training
+    assert training
+    quality, comparisons, slices, _ = evaluation.sections(training.test)
+    warnings = [Paragraph(warning, "warning") for warning in training.warnings]
+    notes = [Paragraph(text, "note") for text in (*training.inputs, *training.notes)]
+    return page(
+        "Training report",
+        f"{model.ranker}: {shape_of(model)}, from {model.record['data']['name']}",
+        [
+            Section(quality.title, [*quality.parts, Paragraph(training.method, "note")]),
+            Section("Check these", warnings),
+            Section("Rankers compared", training.standings()),
+            Section("What was learnt", list(_lessons(training))),
+            slices,
+            comparisons,
+            Section("How it was made", [*notes, settings_table(model.record["settings"])]),
+        ],
+    )
+
+
+def _lessons(training: Training) -> Iterator[Part | Plot]:
+    top = [(name, share) for name, share in training.importance.items() if share][:_FEATURES_DRAWN]
+    height = max(0.7 + 0.19 * len(top), 2.4)
+
+    def draw_curve(figure: Figure) -> None:
+        assert training.curve
+        axes, curve = figure.subplots(), training.curve
+        axes.plot(curve.trees, curve.train, color=GREY, label="training queries")
+        axes.plot(curve.trees, curve.test, color=BLUE, label="held-out queries")
+        axes.set(xlabel="trees", ylabel=METRIC)
+        axes.legend()
+
+    def draw_importance(figure: Figure) -> None:
+        axes = figure.subplots()
+        axes.barh(range(len(top)), [100 * share for _, share in top])
+        axes.set_yticks(range(len(top)), [shorten(name) for name, _ in top])
+        axes.set(xlabel="importance (%)", ylim=(len(top) - 0.4, -0.6))
+        axes.grid(visible=False, axis="y")
+
+    if training.curve:
+        caption = "Learning curve. A held-out line that falls would mean overfitting."
+        yield plot(draw_curve, caption, height=height)
+    if top:
+        basis = "gain of the splits" if training.curve else "standardised weights"
+        caption = (
+            f"The first {len(top)} of {len(training.importance):,} features, by their share of "
+            f"the {basis}. Similar features divide their share among them."
+        )
+        yield plot(draw_importance, caption, height=height)
