@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from rankloop.core.arrays import Floats
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import Look, g_test, t_test
+from rankloop.online.experiments.preference import OUTLYING, cap
 
 FEWEST_USERS = 10
 
@@ -29,13 +31,15 @@ def user_values(control: Arm, treatment: Arm) -> tuple[Floats, Floats]:
     if control.covariates is None or treatment.covariates is None:
         return first, second
     covariates = np.concatenate([control.covariates, treatment.covariates])
-    if not len(covariates) or not np.ptp(covariates):
+    known = covariates[~np.isnan(covariates)]
+    if not len(first) or not len(second) or not len(known) or not np.ptp(known):
         return first, second
     denominators = None
     if control.denominators is not None and treatment.denominators is not None:
         denominators = np.concatenate([control.denominators, treatment.denominators])
     pooled = _linear(np.concatenate([control.values, treatment.values]), denominators)
-    centred = covariates - covariates.mean()
+    # A new user has no past, and is left as they are.
+    centred = np.nan_to_num(covariates - known.mean())
     noise = centred * (centred @ pooled) / (centred @ centred)
     return first - noise[: len(first)], second - noise[len(first) :]
 
@@ -78,19 +82,32 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
     return Effect(users, *means, difference, low, high, p_value, note, error, evidence, look)
 
 
-def binary_g_test(control: Floats, treatment: Floats) -> float | None:
-    """The G-test's p-value, if the metric is a yes or a no."""
-    if not all(((arm == 0) | (arm == 1)).all() for arm in (control, treatment)):
-        return None
-    return g_test([[arm.sum(), len(arm) - arm.sum()] for arm in (control, treatment)])[1]
+def binary_tests(control: Floats, treatment: Floats) -> tuple[float | None, float | None]:
+    """The p-values of the G-test and of the pooled z-test, if the metric is a yes or a no."""
+    both = np.concatenate([control, treatment])
+    if not ((both == 0) | (both == 1)).all():
+        return None, None
+    error = math.sqrt(both.var() * (1 / len(control) + 1 / len(treatment)))
+    z = abs(treatment.mean() - control.mean()) / error
+    table = [[arm.sum(), len(arm) - arm.sum()] for arm in (control, treatment)]
+    return g_test(table)[1], 2 * float(special.ndtr(-z))
 
 
-def without_outlier(control: Floats, treatment: Floats, look: Look) -> Effect | None:
-    """The result without one user, if that user alone makes up most of the variance."""
-    if min(len(control), len(treatment)) < 50:
-        return None
-    squares = np.concatenate([(arm - arm.mean()) ** 2 for arm in (control, treatment)])
-    if squares.max() <= squares.sum() / 2:
-        return None
-    kept = np.arange(len(squares)) != squares.argmax()
-    return compare_arms(control[kept[: len(control)]], treatment[kept[len(control) :]], look)
+def without_outliers(control: Arm, treatment: Arm) -> tuple[int, Arm, Arm]:
+    """How many users lie far beyond all others, and the arms without them.
+
+    The limit is set on both arms together. More than a few such users are a finding, and stay.
+    """
+    arms = control, treatment
+    far = np.zeros(len(control.values) + len(treatment.values), bool)
+    for field in ("values", "denominators"):
+        if getattr(control, field) is not None:
+            sizes = abs(np.concatenate([getattr(arm, field) for arm in arms]))
+            far |= sizes > OUTLYING * cap(sizes)
+    if not 0 < far.sum() <= max(5, len(far) / 1000):
+        return 0, control, treatment
+    first, second = (
+        Arm(*(None if column is None else column[kept] for column in vars(arm).values()))
+        for arm, kept in zip(arms, np.split(~far, [len(control.values)]), strict=True)
+    )
+    return int(far.sum()), first, second

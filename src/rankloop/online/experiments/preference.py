@@ -11,6 +11,9 @@ from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import Look, g_test, sign_test, t_test
 from rankloop.online.experiments.sensitivity import bootstrap
 
+OUTLYING = 20
+"""A user beyond so many times the cap is no ordinary user."""
+
 
 @dataclass(frozen=True)
 class Credits:

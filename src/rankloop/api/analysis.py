@@ -1,0 +1,88 @@
+"""`rl.analyze`."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from rankloop.online.experiments import settings
+from rankloop.online.experiments.result import Analysis
+from rankloop.online.experiments.workflow import analyze_log
+from rankloop.readers.tables import Source
+
+Names = str | Sequence[str]
+
+
+def analyze(
+    log: Source | Sequence[Source],
+    *,
+    control: str | None = None,
+    rankers: Names = (),
+    experiment: str | None = None,
+    stage: str | None = None,
+    user: str | None = None,
+    team: str | None = None,
+    variant: str | None = None,
+    search: str | None = None,
+    item: str | None = None,
+    kind: str | None = None,
+    reward: str | None = None,
+    time: str | None = None,
+    per_event: bool = False,
+    by: str | None = None,
+    value: str | Mapping[str, float] | None = None,
+    attribution_window: str | float | timedelta = "7d",
+    metrics: Names = (),
+    guardrails: Names = (),
+    covariates: Names = (),
+    lower_is_better: Names = (),
+    higher_is_better: Names = (),
+    split: str | Mapping[str, float] | Sequence[float] | None = None,
+    running: bool = False,
+    detect: str | float | None = None,
+    keep: int = 3,
+    seed: int = 0,
+) -> Analysis:
+    """The verdict on an interleaving or A/B log: event folders, flat tables or UBI exports.
+
+    `control` is the ranker or arm that the others are compared with, and `rankers` limits those.
+    `experiment` and `stage` choose among several in one log. `user` to `time` name a table's
+    columns, and `per_event` sums each user's rows of an A/B table. `by` splits the result.
+
+    `value` weighs kinds of event, as in `{"click": 1, "purchase": 5}`. An order with no search
+    goes to the user's last click on the item within `attribution_window`.
+
+    For A/B, `metrics` are columns, kinds of event or ratios such as `"clicks/searches"`.
+    `guardrails` must not get worse, or with `"latency=2%"` must be shown to stay within 2%.
+    `covariates` are from before the test (CUPED): `"column"` or `"metric=column"`. `split` is the
+    planned share of each arm.
+
+    `running` makes a table's result valid however often one looks, as an event folder's always
+    is. `detect` plans for a change such as `"2%"`. At most `keep` candidates survive.
+    """
+    columns = {"user": user, "team": team, "variant": variant, "search": search, "item": item}
+    columns |= {"kind": kind, "reward": reward, "time": time}
+    chosen = settings.Settings(
+        control=None if control is None else str(control),
+        rankers=_names(rankers),
+        experiment=experiment,
+        stage=stage,
+        columns={role: name for role, name in columns.items() if name is not None},
+        per_event=per_event,
+        by=by,
+        value=settings.named_numbers(value or {}, "--value"),
+        attribution_seconds=settings.seconds(attribution_window),
+        metrics=_names(metrics),
+        guardrails=_names(guardrails),
+        covariates=_names(covariates),
+        lower_is_better=_names(lower_is_better),
+        higher_is_better=_names(higher_is_better),
+        split=None if split is None else settings.shares(split),
+        running=running,
+        detect=None if detect is None else settings.number(detect, "--detect"),
+        keep=keep,
+        seed=seed,
+    )
+    return analyze_log(log, chosen)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))

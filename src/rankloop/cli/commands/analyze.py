@@ -1,0 +1,81 @@
+"""`rankloop analyze`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rankloop as rl
+from rankloop.cli import options, output
+from rankloop.core.files import refuse_overwriting
+
+
+def _column(role: str, what: str) -> Callable[[Any], Any]:
+    return click.option(f"--{role}", metavar="COLUMN", help=f"A table's column of {what}.")
+
+
+def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
+    return click.option(flag, name, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
+
+
+@click.command("analyze")
+@click.argument("log", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--control", metavar="NAME", help="The team or variant to compare the others with.")
+@_several("--ranker", "rankers", "NAME", "Compare only these teams or variants.")
+@click.option("--experiment", metavar="NAME", help="Which one, if the log holds several.")
+@click.option(
+    "--stage", type=click.Choice(["interleaving", "ab"]), help="By default, the latest one."
+)
+@_column("user", "users")
+@_column("team", "teams, for interleaving")
+@_column("variant", "arms, for A/B")
+@_column("search", "search ids")
+@_column("item", "item ids")
+@_column("kind", "kinds of event")
+@_column("reward", "rewards")
+@_column("time", "times")
+@click.option("--per-event", is_flag=True, help="Sum each user's rows of an A/B table.")
+@click.option(
+    "--by", metavar="COLUMN", help="Also split the result by surface, device or the like."
+)
+@click.option("--value", metavar="KIND=WEIGHT,...", help="Weigh events, as in click=1,purchase=5.")
+@click.option(
+    "--attribution-window",
+    default="7d",
+    show_default=True,
+    metavar="TIME",
+    help="How long after a click an order still goes to it.",
+)
+@_several("--metric", "metrics", "NAME", "An A/B metric, or a ratio such as clicks/searches.")
+@_several("--guardrail", "guardrails", "NAME[=2%]", "A metric that must not get worse.")
+@_several("--covariate", "covariates", "[METRIC=]NAME", "A value from before the test (CUPED).")
+@_several("--lower-is-better", "lower_is_better", "NAME", "A metric that should fall.")
+@_several(
+    "--higher-is-better", "higher_is_better", "NAME", "One that should rise, despite its name."
+)
+@click.option("--split", metavar="SHARES", help="The planned shares, as in old=90,new=10.")
+@click.option("--running", is_flag=True, help="The test is still on: allow for repeated looks.")
+@click.option("--detect", metavar="2%", help="Plan the users and days to find this change.")
+@click.option(
+    "--keep",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="The most candidates that survive.",
+)
+@options.report
+@options.as_json
+@options.seed
+def command(log: tuple[Path, ...], report: Path | None, as_json: bool, **settings: Any) -> None:
+    """Give the verdict on an interleaving or A/B log.
+
+    LOG is an event folder, a UBI export, a table with a row per engagement (user_id, search_id,
+    team), or a table with a row per user (user_id, variant, metrics). Several are read as one.
+    """
+    refuse_overwriting(report, log)
+    with output.progress_bars():
+        analysis = rl.analyze(list(log), **settings)
+    output.tell(analysis.notes)
+    output.show(analysis, as_json=as_json, report=report)

@@ -1,0 +1,164 @@
+"""Event folders as tables in a database, ready to be added up for one stage of one experiment."""
+
+import glob
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.online.events import repairs
+from rankloop.online.events.database import Database, among
+from rankloop.online.events.folder import SCHEMAS, EventFolder
+from rankloop.online.events.kinds import click_codes
+from rankloop.online.events.labels import MOST_LABELS, check_label_count
+
+
+@dataclass(frozen=True)
+class Joined:
+    """What joining events to their pages came upon."""
+
+    events: int
+    orphans: int
+    searches: int
+    reused: int
+    notes: list[str]
+
+
+class FolderLog:
+    """Makes the views `searches` and `acts`; after `select`, `pages`; after `join`, `hits`."""
+
+    def __init__(self, db: Database, folders: Sequence[EventFolder]) -> None:
+        self.db = db
+        self.name = ", ".join(str(folder.path) for folder in folders)
+        for table, schema in SCHEMAS.items():
+            self._open(table, schema, [part for f in folders for part in f.parts(table)])
+        self.kinds = self.distinct("kind", "events", "kinds of event")
+        db.run(f"""
+            CREATE VIEW sent AS SELECT event_id, search_id AS search_key, user_id AS user_key,
+                item_id AS item_key, {self.code("kind", self.kinds, "kinds")} AS kind,
+                CASE WHEN isfinite(value) THEN value WHEN value IS NOT NULL THEN 0 END AS amount,
+                epoch_us(time) AS time
+            FROM events
+        """)
+        order = "time, kind, search_key, item_key, amount"
+        self.duplicates = repairs.deduplicate(db, "sent", "event_id", order, "acts")
+
+    def _open(self, table: str, schema: pa.Schema, parts: Sequence[object]) -> None:
+        # The empty table supplies the columns that older parts lack.
+        self.db.connection.register(f"no_{table}", schema.empty_table())
+        self.db.run(f"CREATE TABLE empty_{table} AS FROM no_{table}")
+        source = f"FROM empty_{table}"
+        if parts:
+            files = self.db.bind(f"{table}_parts", [glob.escape(str(part)) for part in parts])
+            source += (
+                f" UNION ALL BY NAME FROM read_parquet({files}, union_by_name = true, "
+                "hive_partitioning = false)"
+            )
+        self.db.run(f"CREATE VIEW {table} AS {source}")
+
+    def distinct(self, expression: str, source: str, what: str) -> list[str]:
+        found = self.db.rows(
+            f"SELECT DISTINCT label FROM (SELECT {expression} AS label FROM {source}) "
+            f"WHERE label IS NOT NULL LIMIT {MOST_LABELS + 1}"
+        )
+        check_label_count(self.name, what, len(found))
+        return sorted(label for (label,) in found)
+
+    def code(self, expression: str, labels: Sequence[str], name: str) -> str:
+        """SQL for the place of a text among `labels`, from 0."""
+        listed = f"CAST({self.db.bind(name, list(labels))} AS VARCHAR[])"
+        return f"CAST(list_position({listed}, {expression}) - 1 AS SMALLINT)"
+
+    def stages(self) -> dict[tuple[str | None, str], int]:
+        """How many pages each experiment has in each of its stages."""
+        sql = "SELECT experiment, stage, count(*) FROM searches WHERE stage NOTNULL GROUP BY ALL"
+        return {(experiment, stage): pages for experiment, stage, pages in self.db.rows(sql)}
+
+    def select(self, experiment: str | None, stage: str) -> None:
+        chosen = f"CAST({self.db.bind('experiment', experiment)} AS VARCHAR)"
+        self.db.run(f"""
+            CREATE VIEW pages AS FROM searches
+            WHERE experiment IS NOT DISTINCT FROM {chosen} AND stage = {self.db.bind("stage", stage)}
+        """)
+
+    def slices(self, by: str | None) -> tuple[str, list[str]]:
+        """SQL for the number of a page's slice, and the slices' names."""
+        if by is None:
+            return "CAST(NULL AS SMALLINT)", []
+        fields = ["surface", "query", "method"]
+        keys = self.distinct("unnest(map_keys(attributes))", "pages", "attributes")
+        key = re.sub(r"^attributes\.", "", by)
+        if key not in keys and by not in fields:
+            raise InputError(
+                f"The searches in {self.name} have no {by!r} (--by). "
+                f"Choose from {quoted(fields + keys, 20)}."
+            )
+        text = f"attributes[{self.db.bind('slice_key', key)}]" if key in keys else by
+        labels = self.distinct(text, "pages", f"values of {by!r}")
+        return self.code(text, labels, "slices"), labels
+
+    def join(self, columns: str, credited: Sequence[int], window_seconds: float | None) -> Joined:
+        """Make `hits`: each event on one of `pages`, with `columns` of the page.
+
+        `columns` may use `place`, the item's place on the page from 1. With a window, orders of
+        the `credited` kinds first go to their clicks.
+        """
+        db, notes = self.db, []
+        source = "acts WHERE search_key IS NOT NULL"
+        orders = (
+            f"acts WHERE search_key IS NULL AND item_key IS NOT NULL AND {among('kind', credited)}"
+        )
+        events, orphans = db.rows("""
+            SELECT count(*), count(*) - count(mark) FROM acts
+            LEFT JOIN (SELECT DISTINCT hash(search_id) AS mark FROM searches)
+            ON mark = hash(search_key) WHERE search_key IS NOT NULL
+        """)[0]
+        if window_seconds is not None and db.count(orders):
+            clicks = f"""
+                SELECT search_key, item_key, acts.time, coalesce(user_key, user_id) AS user_key
+                FROM acts JOIN searches ON search_key = search_id
+                WHERE {among("kind", click_codes(self.kinds))}"""
+            notes.append(
+                repairs.attribute_orders(
+                    db, f"FROM {orders}", clicks, ["search_key"], window_seconds
+                )
+            )
+            source += " UNION ALL FROM attributed"
+        db.run(f"CREATE VIEW tied AS FROM {source}")
+        reused = self._match(columns)
+        return Joined(events, orphans, db.count("pages"), reused, notes)
+
+    def _match(self, columns: str) -> int:
+        db = self.db
+
+        def matched(acts: str) -> str:
+            return f"""
+                SELECT user_id AS user_key, act_time AS time, kind, amount,
+                    place + "offset" AS position, has_item AND place IS NULL AS stray, {columns}
+                FROM (
+                    SELECT p.*, p.time AS shown, a.act, a.time AS act_time, a.kind, a.amount,
+                        a.item_key IS NOT NULL AS has_item,
+                        CASE WHEN has_item THEN list_position(p.items, a.item_key) END AS place
+                    FROM pages p JOIN {acts} a ON p.search_id = a.search_key
+                )"""
+
+        paged = repairs.find_repeats(db, "pages", "search_id", "paged")
+        is_paged = repairs.is_repeat("search_key", "paged") if paged else "false"
+        # Pages are wide, so they must stream past the events and never be the side that is held.
+        db.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        single = f"(SELECT *, 0 AS act FROM tied WHERE NOT {is_paged})"
+        db.run(f"CREATE TABLE hits AS {matched(single)}")
+        if paged:
+            db.run(f"""
+                CREATE TABLE reused AS SELECT search_id AS search_key, count(*) AS pages FROM pages
+                WHERE {repairs.is_repeat("search_id", "paged")}
+                GROUP BY 1 HAVING min(user_id) <> max(user_id);
+                CREATE TABLE paged_acts AS SELECT *, row_number() OVER () AS act
+                FROM tied ANTI JOIN reused USING (search_key) WHERE {is_paged};
+                INSERT INTO hits {matched("paged_acts")}
+                QUALIFY row_number() OVER (PARTITION BY act ORDER BY stray, shown, "offset") = 1
+            """)
+        db.run("RESET disabled_optimizers")
+        return int(db.rows("SELECT coalesce(sum(pages), 0) FROM reused")[0][0]) if paged else 0

@@ -1,0 +1,48 @@
+"""Columns of few distinct names, such as teams and kinds of event, as small numbers."""
+
+from collections import Counter
+
+import polars as pl
+
+from rankloop.core.errors import InputError
+from rankloop.readers.cells import MISSING
+
+MOST_LABELS = 1000
+
+
+def check_label_count(source: str, what: str, count: int) -> None:
+    if count > MOST_LABELS:
+        raise InputError(
+            f"{source} has more than {MOST_LABELS:,} different {what}, which is the limit. "
+            "Check that the right column is used."
+        )
+
+
+def label_key(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+class Labels:
+    """Numbers names in order of appearance. Spellings that differ in case or spacing are one."""
+
+    def __init__(self, what: str, missing: frozenset[str] = frozenset(MISSING)) -> None:
+        self._what, self._missing = what, missing
+        self._spellings: dict[str, Counter[str]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """By code, each in its most usual spelling."""
+        return [max(sorted(seen), key=seen.__getitem__) for seen in self._spellings.values()]
+
+    def encode(self, cells: pl.Series, source: str) -> pl.Series:
+        counts = cells.rename("cell").drop_nulls().value_counts()
+        check_label_count(source, self._what, len(counts))
+        keys = {}
+        for cell, count in sorted(counts.rows()):
+            keys[cell] = key = label_key(cell)
+            if key not in self._missing:
+                self._spellings.setdefault(key, Counter())[cell.strip()] += count
+        check_label_count(source, self._what, len(self._spellings))
+        code = {key: number for number, key in enumerate(self._spellings)}
+        codes = pl.Series([code.get(key) for key in keys.values()] or [None], dtype=pl.Int16)
+        return codes.gather(cells.cast(pl.Enum(list(keys))).to_physical())

@@ -1,0 +1,65 @@
+"""Steps that every log of events needs: one copy of each event, and orders tied to clicks."""
+
+from collections.abc import Sequence
+
+from rankloop.online.events.database import Database
+
+
+def find_repeats(db: Database, source: str, key: str, name: str) -> int:
+    """Make the table `name` of hashes that several rows' keys share, and count them.
+
+    Repeats are rare, so the exact and slow work can be kept to the rows with these hashes.
+    """
+    db.run(
+        f"CREATE TABLE {name} AS SELECT hash({key}) AS mark FROM {source} "
+        f"WHERE {key} IS NOT NULL GROUP BY 1 HAVING count(*) > 1"
+    )
+    return db.count(name)
+
+
+def is_repeat(key: str, name: str) -> str:
+    return f"({key} IS NOT NULL AND hash({key}) IN (SELECT mark FROM {name}))"
+
+
+def deduplicate(db: Database, source: str, key: str, order: str, name: str) -> int:
+    """Make the view `name` with the first row for each key. Returns how many rows that drops."""
+    if not find_repeats(db, source, key, f"{name}_marks"):
+        db.run(f"CREATE VIEW {name} AS FROM {source}")
+        return 0
+    repeated = is_repeat(key, f"{name}_marks")
+    db.run(f"""
+        CREATE TABLE {name}_firsts AS
+        SELECT *, count(*) OVER (PARTITION BY {key}) - 1 AS copies FROM {source} WHERE {repeated}
+        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {order}) = 1;
+        CREATE VIEW {name} AS
+        FROM {source} WHERE NOT {repeated} UNION ALL SELECT * EXCLUDE (copies) FROM {name}_firsts
+    """)
+    return int(db.rows(f"SELECT sum(copies) FROM {name}_firsts")[0][0])
+
+
+def attribute_orders(
+    db: Database, orders: str, clicks: str, carried: Sequence[str], window_seconds: float
+) -> str:
+    """Make the table `attributed`: orders with the `carried` columns of their last click.
+
+    Returns a note of how many found a click.
+    """
+    taken = ", ".join(f"c.{column} AS {column}" for column in carried)
+    # Clicks at the same instant are told apart by a hash, since a file's order may favour a team.
+    db.run(f"""
+        CREATE TABLE orders AS {orders};
+        CREATE TABLE attributed AS
+        WITH clicks AS (
+            FROM ({clicks}) SEMI JOIN orders USING (user_key, item_key) WHERE time IS NOT NULL
+            QUALIFY row_number() OVER (
+                PARTITION BY user_key, item_key, time ORDER BY hash(search_key, user_key)
+            ) = 1
+        )
+        SELECT o.* REPLACE ({taken}) FROM orders o ASOF JOIN clicks c
+        ON o.user_key = c.user_key AND o.item_key = c.item_key AND o.time >= c.time
+        WHERE o.time - c.time <= {float(window_seconds) * 1e6:.17e}
+    """)
+    return (
+        f"{db.count('attributed'):,} of {db.count('orders'):,} events without a search went to "
+        f"the user's last click on the item within {window_seconds / 86_400:g} days."
+    )

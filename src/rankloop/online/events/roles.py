@@ -1,0 +1,98 @@
+"""Which column of a flat table or a UBI export is what."""
+
+from collections.abc import Mapping, Sequence
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.readers.columns import find_column, named, plain
+
+USUAL_NAMES = {
+    "user": ("user_id", "user", "uid", "visitor_id", "customer_id", "member_id", "client_id"),
+    "team": ("team", "ranker", "ranking_function"),
+    "variant": ("variant", "arm", "group", "test_group", "version", "bucket", "variation"),
+    "search": ("search_id", "query_id", "request_id"),
+    "item": ("item_id", "doc_id", "product_id", "event_attributes.object.object_id"),
+    "kind": ("kind", "action_name", "event", "event_type", "event_name", "action"),
+    "reward": ("reward", "value"),
+    "position": ("position", "event_attributes.position.ordinal"),
+    "time": ("time", "timestamp", "event_time", "datetime", "date", "ts"),
+    "event_id": ("event_id", "_id"),
+    "experiment": ("experiment", "experiment_id", "experiment_name"),
+    "client": ("client_id",),
+    "by": (),
+}
+_NO_FLAG = ("position", "event_id", "experiment", "client")
+ROLES_OF_TABLES = {
+    "interleaving": [role for role in USUAL_NAMES if role != "variant"],
+    "events": [role for role in USUAL_NAMES if role != "team"],
+    "users": ["user", "variant", "experiment", "by"],
+}
+
+
+def is_ubi(names: Sequence[str]) -> bool:
+    keys = set(map(plain, names))
+    return bool(keys & {"actionname", "userquery"}) and bool(keys & {"queryid", "clientid"})
+
+
+def stage_of(names: Sequence[str], given: Mapping[str, str], source: str) -> str:
+    """Whether a table is of interleaving or of an A/B test."""
+    found = {role: [given[role]] for role in ("team", "variant") if role in given}
+    if not found:
+        usual = {role: USUAL_NAMES[role] for role in ("team", "variant")}
+        found = {r: [c for name in usual[r] for c in named(names, name)] for r in usual}
+        found = {role: columns for role, columns in found.items() if columns}
+    if len(found) == 2:
+        raise InputError(
+            f"{source} has both teams ({quoted(found['team'])}) and variants "
+            f"({quoted(found['variant'])}). Choose --team for interleaving or --variant for A/B."
+        )
+    if not found:
+        raise InputError(
+            f"{source} has no column of teams or of variants. Name one with --team (interleaving) "
+            f"or --variant (A/B). Its columns are {quoted(names, 30)}."
+        )
+    return "interleaving" if "team" in found else "ab"
+
+
+def find_roles(
+    names: Sequence[str], roles: Sequence[str], given: Mapping[str, str], source: str
+) -> dict[str, str]:
+    """The column for each role that these names can fill."""
+    found = {}
+    for role in roles:
+        if role in given and named(names, given[role]):
+            found[role] = str(find_column(names, (), given=given[role], flag=role, source=source))
+    for role in roles:
+        if role in given or not USUAL_NAMES[role]:
+            continue
+        taken = {column for other, column in found.items() if other != "by"}
+        free = [name for name in names if name not in taken]
+        if role in _NO_FLAG or (role == "user" and is_ubi(names)):
+            usual = (column for name in USUAL_NAMES[role] for column in named(free, name))
+            column = next(usual, None)
+        else:
+            column = find_column(
+                free, USUAL_NAMES[role], flag=f"--{role}", source=source, required=False
+            )
+        if column is not None:
+            found[role] = column
+    return found
+
+
+def require_roles(
+    names: Sequence[str],
+    found: Mapping[str, str],
+    needed: Sequence[str],
+    given: Mapping[str, str],
+    source: str,
+) -> None:
+    for role in dict.fromkeys([*given, *needed]):
+        if role in found:
+            continue
+        if role == "user" and role not in given and "search" in found:
+            raise InputError(
+                f"{source} has no column of users. Name it with --user. If every search is by "
+                f"another person, pass --user {found['search']}; if not, that gives false alarms."
+            )
+        find_column(
+            names, USUAL_NAMES[role], given=given.get(role), flag=f"--{role}", source=source
+        )

@@ -1,0 +1,188 @@
+"""Flat tables and UBI exports as the table `raw` in a database, read a batch at a time.
+
+Ids become 64-bit hashes, and names become codes. Among ten million ids, the chance that any two
+share a hash is 3 in a million.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.errors import InputError
+from rankloop.core.progress import track
+from rankloop.online.events.database import Database
+from rankloop.online.events.labels import Labels
+from rankloop.online.events.roles import (
+    ROLES_OF_TABLES,
+    USUAL_NAMES,
+    find_roles,
+    is_ubi,
+    require_roles,
+    stage_of,
+)
+from rankloop.online.events.times import Clock
+from rankloop.readers.cells import MISSING, as_text, not_numbers, numbers_of
+from rankloop.readers.columns import is_id, plain, why_not_a_feature
+from rankloop.readers.loaded import Loaded, first_true
+from rankloop.readers.tables import Source, name_of, read_batches
+
+_IDS = ("user", "client", "search", "item", "event_id")
+_NO_TEAM = frozenset({*MISSING, "both", "neither", "tie", "shared", "unknown"})
+_NO_VARIANT = frozenset(MISSING) - {"none"}
+_TIMES = frozenset(map(plain, USUAL_NAMES["time"]))
+
+
+class TableLog:
+    """`layout` is `interleaving`, or for A/B a row per `events` or per `users`.
+
+    `metrics` says which columns of an A/B table must be read as numbers. None is all that can be.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        sources: Sequence[Source],
+        given: Mapping[str, str],
+        *,
+        stage: str | None,
+        per_event: bool,
+        metrics: Callable[[str], bool] | None,
+    ) -> None:
+        self.db, self.given, self._wanted = db, given, metrics
+        self.name = ", ".join(map(name_of, sources))
+        heads = [next(read_batches(source, text=lambda name: False)) for source in sources]
+        self.names = list(
+            dict.fromkeys(c for head in heads for c in _unwrapped(head).frame.columns)
+        )
+        self.ubi = is_ubi(self.names)
+        self.stage = stage or stage_of(self.names, given, self.name)
+        by_event = "events" if per_event or self.ubi else "users"
+        self.layout = "interleaving" if self.stage == "interleaving" else by_event
+        self.labels = {
+            "team": Labels("teams", _NO_TEAM),
+            "variant": Labels("variants", _NO_VARIANT),
+            "kind": Labels("kinds of event"),
+            "experiment": Labels("experiments"),
+            "by": Labels("values to split by", frozenset({""})),
+        }
+        self.clock = Clock()
+        self.roles: dict[str, str] = {}
+        self.numbers: list[str] = []
+        """The A/B table's columns of numbers, stored as `number_0` and so on."""
+        self.notes: list[str] = []
+        self.unit = heads[0].unit
+        self._read(sources, heads)
+
+    def _read(self, sources: Sequence[Source], heads: Sequence[Loaded]) -> None:
+        roles = ROLES_OF_TABLES[self.layout]
+        if unused := [role for role in self.given if role not in roles]:
+            remedy = "Add --per-event" if self.layout == "users" else "Leave it out"
+            raise InputError(f"--{unused[0]} does not apply to a table like {self.name}. {remedy}.")
+        roles_of = cache(lambda names: find_roles(names, roles, self.given, self.name))
+        with track("Reading the log"):
+            for batch in chain.from_iterable(map(self._batches, sources, heads)):
+                found = roles_of(tuple(batch.frame.columns))
+                self.roles = found | self.roles
+                self.names += [name for name in batch.frame.columns if name not in self.names]
+                self.notes += [note for note in batch.notes if note not in self.notes]
+                if columns := self._columns(batch, found):
+                    self.db.append("raw", pl.DataFrame(columns))
+        needed = ["team" if self.stage == "interleaving" else "variant", "user"]
+        require_roles(self.names, self.roles, needed, self.given, self.name)
+
+    def _batches(self, source: Source, head: Loaded) -> Iterator[Loaded]:
+        typed = {column.name for column in head.frame if column.dtype != pl.String}
+        dated = {column.name for column in head.frame if column.dtype.is_temporal()}
+        usual = [USUAL_NAMES[role] for role in ROLES_OF_TABLES[self.layout]]
+        numeric = {*USUAL_NAMES["reward"], *USUAL_NAMES["position"], self.given.get("reward", "")}
+        words = set(map(plain, chain(*usual, self.given.values()))) - set(map(plain, numeric))
+
+        def is_text(name: str) -> bool:
+            if name in dated:
+                return False
+            if plain(name.removeprefix("_source.")) in words or is_id(name):
+                return True
+            return name in head.frame.columns and name not in typed
+
+        return map(_unwrapped, read_batches(source, text=is_text))
+
+    def _columns(self, batch: Loaded, found: Mapping[str, str]) -> dict[str, pl.Series]:
+        frame, columns = batch.frame, {}
+        for role, name in found.items():
+            if role == "search" and self.layout == "interleaving" and "item" not in self.roles:
+                continue  # Without items, nothing is joined on the search.
+            if role in _IDS:
+                columns[f"{role}_key"] = _hashed(frame[name])
+            elif role in self.labels:
+                columns[f"{role}_code"] = self.labels[role].encode(as_text(frame[name]), batch.name)
+            elif role == "time":
+                columns |= self.clock.read(batch, name)
+            elif role == "reward":
+                columns["amount"] = _finite(batch, name)
+            elif frame[name].dtype.is_numeric():
+                columns["position"] = frame[name].cast(pl.Int32, strict=False)
+        if self.stage == "ab":
+            columns |= self._numbers(batch, set(found.values()))
+        if self.layout == "users":
+            facts = [
+                name for name in frame.columns if "index" not in (why_not_a_feature(name) or "")
+            ]
+            columns["copy_key"] = frame[facts].hash_rows()
+            places = np.arange(len(frame)) + 1 if batch.places is None else batch.places
+            columns["place"] = pl.Series(places)
+        return columns
+
+    def _numbers(self, batch: Loaded, taken: set[str]) -> dict[str, pl.Series]:
+        columns = {}
+        for column in batch.frame:
+            name = column.name
+            if self._wanted is None:
+                skipped = self.ubi or name in taken or not _may_be_metric(name)
+                is_number = name in self.numbers or (not skipped and _holds_numbers(column))
+            else:
+                is_number = self._wanted(name)
+            if is_number:
+                self.numbers += [name] * (name not in self.numbers)
+                columns[f"number_{self.numbers.index(name)}"] = _finite(batch, name)
+        return columns
+
+
+def _unwrapped(batch: Loaded) -> Loaded:
+    """OpenSearch exports each document under `_source`."""
+    names = {name: name.removeprefix("_source.") for name in batch.frame.columns}
+    if len(set(names.values())) < len(names):
+        return batch
+    return replace(batch, frame=batch.frame.rename(names))
+
+
+def _hashed(ids: pl.Series) -> pl.Series:
+    text = as_text(ids).str.strip_chars()
+    return pl.select(pl.when(text != "").then(text.hash())).to_series()
+
+
+def _may_be_metric(name: str) -> bool:
+    reason = why_not_a_feature(name)
+    return (reason is None or "label" in reason) and plain(name) not in _TIMES - {"time"}
+
+
+def _holds_numbers(column: pl.Series) -> bool:
+    """Text that is mostly numbers counts, so that a stray word is named and not passed over."""
+    if column.dtype != pl.String:
+        return bool(column.count()) and (column.dtype.is_numeric() or column.dtype == pl.Boolean)
+    words = not_numbers(column.drop_nulls().head(200))
+    return 2 * words.sum() < words.count()
+
+
+def _finite(batch: Loaded, name: str) -> pl.Series:
+    numbers = numbers_of(batch, name).fill_nan(None)
+    if (vast := numbers.abs() > 1e50).any():
+        row = first_true(vast)
+        raise InputError(
+            f"{batch.name}, {batch.where(row)}: {name!r} holds {numbers[row]}, which cannot be "
+            "averaged. Correct the cell."
+        )
+    return numbers

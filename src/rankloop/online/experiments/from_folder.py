@@ -1,0 +1,176 @@
+"""Staging one stage of one experiment from rankloop's own event folders."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.online.events import EventFolder, repairs
+from rankloop.online.events.database import Database, lookup
+from rankloop.online.events.folder_log import FolderLog
+from rankloop.online.events.kinds import describe_weights, weights_of
+from rankloop.online.experiments import checks
+from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.experiment import Experiment
+from rankloop.online.experiments.lineup import choose_lineup
+from rankloop.online.experiments.settings import Settings
+from rankloop.online.experiments.totals import Staged
+
+
+def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settings) -> Staged:
+    if settings.columns or settings.per_event:
+        flag = next(iter(settings.columns), "per-event")
+        raise InputError(f"--{flag} is for tables, and {folders[0].path} is an event folder.")
+    log = FolderLog(db, folders)
+    asked = settings
+    settings, planned, notes = _choose_stage(log, folders, settings)
+    stage = str(settings.stage)
+    log.select(settings.experiment, stage)
+    is_ab = stage == "ab"
+    seen = log.distinct("variant" if is_ab else "unnest(rankers)", "pages", "rankers")
+    noun = "variant" if is_ab else "team"
+    rankers, said = choose_lineup(sorted({*seen, *planned}), settings, noun, log.name)
+    slice_sql, slices = log.slices(settings.by)
+    weights = weights_of(log.kinds, settings.value, strict=bool(asked.value and log.kinds))
+    names = db.bind("rankers", rankers)
+    slots = [f"list_position(rankers, {names}[{n + 1}])" for n in range(len(rankers))]
+    columns = [f"{slice_sql} AS slice"]
+    if not is_ab:
+        columns += [f"credits[place][{slot}] AS credit_{n}" for n, slot in enumerate(slots)]
+    window = None if is_ab else settings.attribution_seconds
+    joined = log.join(", ".join(columns), list(weights), window)
+    if is_ab:
+        _stage_arms(db, log.code("variant", rankers, "arms"), slice_sql, settings)
+    else:
+        _stage_credit(db, lookup("kind", weights, "DOUBLE"), slots)
+    if not is_ab or settings.value:
+        said.append(describe_weights(log.kinds, weights))
+    found = [
+        _failures(db, rankers, is_ab, joined.searches),
+        checks.duplicates(log.duplicates),
+        checks.orphans(joined.orphans, joined.events),
+        *([checks.reused_searches(joined.reused, joined.searches)] if joined.reused else []),
+        *_changed_models(db),
+    ]
+    return Staged(
+        name=log.name,
+        stage=stage,
+        settings=settings,
+        rankers=rankers,
+        slices=slices,
+        checks=found,
+        notes=[*notes, *said, *joined.notes],
+        has_pages=True,
+        knows_items=True,
+        is_live=not (asked.metrics or asked.guardrails) or not log.kinds,
+        kinds=log.kinds,
+        weights=weights,
+    )
+
+
+def _choose_stage(
+    log: FolderLog, folders: Sequence[EventFolder], settings: Settings
+) -> tuple[Settings, Sequence[str], list[str]]:
+    """Settings that name the experiment and the stage, and the rankers planned for it."""
+    pages = log.stages()
+    names = sorted({name for name, _ in pages}, key=str)
+    name = settings.experiment
+    if name is None and len(names) > 1:
+        raise InputError(
+            f"{log.name} holds the experiments {quoted(names, 20)}. Choose one with --experiment."
+        )
+    name = name or next(iter(names), None)
+    loaded = (Experiment.load(folder.path, name) for folder in folders if name is not None)
+    saved = next(filter(None, loaded), None)
+    if name not in names and saved is None:
+        if names:
+            raise InputError(f"{log.name} has no experiment {name!r}. It has {quoted(names, 20)}.")
+        raise InputError(f"{log.name} has no interleaved page, and no page with a variant, yet.")
+    stages = {stage for experiment, stage in pages if experiment == name}
+    promoted = "ab" in stages or (saved is not None and saved.stage == "ab")
+    stage = settings.stage or ("ab" if promoted else "interleaving")
+    if stage not in stages and saved is None:
+        raise InputError(f"{log.name} has no page of the stage {stage!r}, only {quoted(stages)}.")
+    notes = [
+        f"Read {checks.counted(pages.get((name, stage), 0), 'page')} of the {stage} stage"
+        + ("." if name is None else f" of {name!r}.")
+        + "".join(f" For the other, pass --stage {other}." for other in stages - {stage})
+    ]
+    settings = replace(settings, experiment=name, stage=stage, running=True)
+    if saved is None:
+        return settings, (), notes
+    return settings.following(saved), saved.arms if stage == "ab" else saved.rankers, notes
+
+
+def _stage_credit(db: Database, weight: str, slots: Sequence[str]) -> None:
+    each = list(enumerate(slots))
+    blind = ", ".join(
+        f"list_sum(list_transform(credits, lambda c, i: c[slot_{n}] / (i + skipped))) AS credit_{n}"
+        for n, _ in each
+    )
+    db.run(f"""
+        CREATE VIEW engagements AS
+        SELECT *, coalesce({weight}, 0) * coalesce(amount, 1) AS reward FROM hits;
+        CREATE VIEW slotted AS SELECT user_id AS user_key, "offset" AS skipped, credits,
+            {", ".join(f"{slot} AS slot_{n}" for n, slot in each)} FROM pages;
+        CREATE VIEW showings AS SELECT user_key, {blind} FROM slotted;
+        CREATE VIEW places AS SELECT user_key, position,
+            {", ".join(f"credit[slot_{n}] AS credit_{n}" for n, _ in each)}
+        FROM (
+            SELECT *, unnest(credits) AS credit,
+                skipped + generate_subscripts(credits, 1) AS position
+            FROM slotted
+        )
+    """)
+
+
+def _stage_arms(db: Database, arm: str, slice_sql: str, settings: Settings) -> None:
+    db.run(f"""
+        CREATE VIEW visits AS SELECT user_id AS user_key, {arm} AS arm, epoch_us(time) AS time,
+            {slice_sql} AS slice, 1 AS searches, [search_id, user_id, variant] AS visit
+        FROM pages WHERE arm IS NOT NULL
+    """)
+    repairs.deduplicate(db, "visits", "visit", "time", "exposures")
+    elsewhere = """
+        UNION ALL SELECT user_id, acts.time, false, kind, amount, false FROM acts JOIN (
+            SELECT search_id, min(user_id) AS user_id FROM searches
+            ANTI JOIN pages USING (search_id) GROUP BY 1
+        ) ON search_key = search_id"""
+    db.run(f"""
+        CREATE VIEW outcomes AS
+        SELECT user_key, time, true AS in_test, kind, amount, stray FROM hits
+        UNION ALL SELECT user_key, time, NULL, kind, amount, false FROM acts
+        WHERE search_key IS NULL {elsewhere if settings.covariates else ""}
+    """)
+
+
+def _failures(db: Database, rankers: Sequence[str], is_ab: bool, pages: int) -> Check:
+    sql = "SELECT name, count(*) FROM (SELECT unnest(failed) AS name FROM pages) GROUP BY 1"
+    named = dict(db.rows(sql))
+    failed = {name: named.get(name, 0) for name in rankers}
+    searches = dict.fromkeys(rankers, pages)
+    if is_ab:
+        rows = db.rows("""
+            SELECT variant, count(*), count(*) FILTER (
+                len(items) = 0 AND "offset" = 0 AND coalesce(len(failed), 0) = 0
+            ) FROM pages GROUP BY 1
+        """)
+        rows = [row for row in rows if row[0] in failed]
+        # Some queries have no results in any arm. Only the excess is the ranker's doing.
+        usual = min((empty / shown for _, shown, empty in rows), default=0)
+        for arm, shown, empty in rows:
+            searches[arm] = shown
+            excess = empty - usual * shown
+            failed[arm] += round(excess) if excess > 4 * empty**0.5 else 0
+    return checks.failures(failed, searches)
+
+
+def _changed_models(db: Database) -> list[Check]:
+    changed = db.rows("""
+        SELECT entry.key FROM (
+            SELECT unnest(map_entries(models)) AS entry
+            FROM (SELECT DISTINCT models FROM pages WHERE models IS NOT NULL)
+        ) GROUP BY 1 HAVING min(entry.value) <> max(entry.value) ORDER BY 1
+    """)
+    names = [name for (name,) in changed]
+    message = f"The model behind {quoted(names)} changed in this stage: the result is of the mix."
+    return [Check("model_versions", False, message)] if names else []

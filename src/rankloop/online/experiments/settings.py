@@ -1,0 +1,100 @@
+"""What to ask of a log. Most settings can also be given as the text of their flag."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Self
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.online.events.folder import STAGES
+from rankloop.online.experiments.experiment import Experiment
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`rl.analyze` explains each of these."""
+
+    control: str | None = None
+    rankers: Sequence[str] = ()
+    experiment: str | None = None
+    stage: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    per_event: bool = False
+    by: str | None = None
+    value: Mapping[str, float] = field(default_factory=dict)
+    attribution_seconds: float = 7 * 86_400
+    metrics: Sequence[str] = ()
+    guardrails: Sequence[str] = ()
+    covariates: Sequence[str] = ()
+    lower_is_better: Sequence[str] = ()
+    higher_is_better: Sequence[str] = ()
+    split: Mapping[str, float] | Sequence[float] | None = None
+    running: bool = False
+    detect: float | None = None
+    keep: int = 3
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.stage not in (None, *STAGES):
+            raise InputError(f"There is no stage {self.stage!r}. Choose from {quoted(STAGES)}.")
+        if self.detect is not None and not 1e-9 <= self.detect <= 100:
+            raise InputError("--detect is a change above 0, such as 2%.")
+        if self.keep < 1:
+            raise InputError("--keep is a number of candidates, 1 or more.")
+
+    def following(self, experiment: Experiment) -> Self:
+        """These settings, with the experiment's own wherever none is given."""
+        return replace(
+            self,
+            control=self.control or experiment.control,
+            value=self.value or experiment.value,
+            metrics=self.metrics or experiment.metrics,
+            guardrails=self.guardrails or experiment.guardrails,
+            lower_is_better=(*self.lower_is_better, *experiment.lower_is_better),
+            split=self.split or experiment.split,
+        )
+
+
+def number(text: object, flag: str) -> float:
+    """A finite number, in which `2%` is 0.02."""
+    spelt = str(text).strip()
+    try:
+        parsed = float(spelt.removesuffix("%")) / (100 if spelt.endswith("%") else 1)
+    except ValueError:
+        parsed = math.nan
+    if not abs(parsed) < 1e50:
+        raise InputError(f"{flag} needs a number, and has {spelt!r}.")
+    return parsed
+
+
+def named_numbers(given: str | Mapping[str, float], flag: str) -> dict[str, float]:
+    """From `click=1,purchase=5`."""
+    if not isinstance(given, str):
+        return {str(name): number(value, flag) for name, value in given.items()}
+    pairs = [part.rpartition("=") for part in given.split(",") if part.strip()]
+    if not all(name.strip() for name, _, _ in pairs):
+        raise InputError(f"{flag} takes NAME=NUMBER, with commas between, not {given!r}.")
+    return {name.strip(): number(value, flag) for name, _, value in pairs}
+
+
+def shares(given: str | Mapping[str, float] | Sequence[float]) -> dict[str, float] | list[float]:
+    """From `control=90,treatment=10` or `90,10`."""
+    if isinstance(given, Mapping) or (isinstance(given, str) and "=" in given):
+        return named_numbers(given, "--split")
+    parts = re.split(r"[,:/]", given) if isinstance(given, str) else given
+    return [number(part, "--split") for part in parts]
+
+
+def seconds(window: str | float | timedelta) -> float:
+    """From `7d`, `36h` or `30m`. A bare number is days."""
+    if isinstance(window, timedelta):
+        window = f"{window.total_seconds():f}s"
+    units = "s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
+    match = re.fullmatch(rf"(\d{{1,12}}(?:\.\d+)?) ?({units})?", str(window).strip().lower())
+    if not match:
+        raise InputError(f"--attribution-window is a time such as 7d or 12h, not {window!r}.")
+    return float(match[1]) * _SECONDS[(match[2] or "d")[0]]

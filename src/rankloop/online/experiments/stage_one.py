@@ -1,0 +1,148 @@
+"""The analysis of interleaving."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats
+from rankloop.online.events.database import Database
+from rankloop.online.experiments import checks, totals
+from rankloop.online.experiments.decisions import PREFERENCE, Metric, Trial
+from rankloop.online.experiments.effect import Effect
+from rankloop.online.experiments.findings import DAY, Findings, slice_name, span_of
+from rankloop.online.experiments.preference import (
+    Credits,
+    compare_credits,
+    tally,
+    user_preferences,
+    user_shares,
+)
+from rankloop.online.experiments.result import Details, Period
+from rankloop.online.experiments.sensitivity import users_needed
+from rankloop.online.experiments.totals import HUMAN, Staged
+
+_PLOTTED_EVENTS = 500_000
+_MOST_PERIODS = 60
+
+
+def analyse_interleaving(db: Database, staged: Staged) -> Findings:
+    rankers, running, seed = staged.rankers, staged.settings.running, staged.settings.seed
+    db.run(f"CREATE TABLE per_user AS {totals.credit_by_user(len(rankers))}")
+    everyone = _numbers(db, "per_user")
+    limit = checks.robot_limit(everyone["events"].to_numpy())
+    db.run(f"CREATE TABLE robots AS SELECT user_key FROM per_user WHERE events > {limit:.17e}")
+    people = everyone.filter(pl.col("events") <= limit)
+    robots, users = len(everyone) - len(people), len(people)
+    found = [checks.robots(robots, limit)]
+    if staged.has_pages:
+        shown = _numbers(db, f"({totals.exposure_by_user(len(rankers))})")
+        users = max(users, len(shown) - robots)
+        found.insert(0, checks.team_balance(_effects(shown, rankers, running=False), rankers[0]))
+    if staged.knows_items:
+        found.append(checks.never_shown(people["strays"].to_numpy(), people["events"].to_numpy()))
+    trials, samples = [], {}
+    for number, name in enumerate(rankers[1:], 1):
+        credits = _credits(people, number)
+        effect = compare_credits(credits, running=running)
+        values = _padded(user_preferences(credits), users)
+        trials.append(
+            Trial(
+                *(Metric(PREFERENCE), rankers[0], name, effect, users),
+                is_share=True,
+                sensitivity=users_needed(values) if effect.error else None,
+                tally=tally(credits, seed),
+            )
+        )
+        if effect.error:
+            samples[name if len(rankers) > 2 else "weighted credit (decides)"] = values, None
+        if effect.error and len(rankers) == 2:
+            samples["each user's share"] = _padded(user_shares(credits) - 0.5, users), None
+            samples["users won and lost"] = _padded(np.sign(credits.differences), users), None
+    span = span_of(people)
+    step = math.ceil(max(people["events"].sum(), users, 1) / _PLOTTED_EVENTS)
+    sample = f"{HUMAN} AND hash(user_key) % {step} = 0"
+    details = Details(
+        samples=samples,
+        periods=_periods(db, rankers, span, sample) if span else (),
+        shown=_positions(db, rankers, "places", "1", sample) if staged.has_pages else {},
+        engaged=_positions(db, rankers, "engagements", "abs(sign(reward))", sample),
+        one_user_in=step,
+        seed=seed,
+    )
+    negatives = int(people["negatives"].sum())
+    note = f"{checks.counted(negatives, 'negative reward')} counted against their team."
+    return Findings(
+        users=users,
+        trials=trials,
+        slices=_slices(db, staged) if staged.settings.by else {},
+        checks=found,
+        span=span,
+        details=details,
+        notes=[note] if negatives else [],
+    )
+
+
+def _numbers(db: Database, source: str) -> pl.DataFrame:
+    return db.frame(f"SELECT * EXCLUDE (user_key) FROM {source}")
+
+
+def _credits(users: pl.DataFrame, candidate: int) -> Credits:
+    names = (f"control_{candidate}", f"treatment_{candidate}", "reward", "engagements")
+    return Credits(*(users[name].cast(pl.Float64).to_numpy() for name in names))
+
+
+def _effects(users: pl.DataFrame, rankers: Sequence[str], *, running: bool) -> dict[str, Effect]:
+    return {
+        name: compare_credits(_credits(users, number), running=running)
+        for number, name in enumerate(rankers[1:], 1)
+    }
+
+
+def _padded(values: Floats, users: int) -> Floats:
+    """With a 0 for each user who was shown pages and engaged with nothing."""
+    return np.pad(values, (0, users - len(values)))
+
+
+def _parts(
+    db: Database, rankers: Sequence[str], group: str, where: str
+) -> list[tuple[int | None, pl.DataFrame]]:
+    sql = totals.credit_by_user(len(rankers), group=group, where=where)
+    parts = _numbers(db, f"({sql})").sort("part").partition_by("part")
+    return [(part["part"][0], part) for part in parts]
+
+
+def _slices(db: Database, staged: Staged) -> dict[str, tuple[int, Sequence[Trial]]]:
+    control, slices = staged.rankers[0], {}
+    for code, users in _parts(db, staged.rankers, "slice", HUMAN):
+        effects = _effects(users, staged.rankers, running=staged.settings.running)
+        trials: Sequence[Trial] = [
+            Trial(Metric(PREFERENCE), control, name, effect, len(users), is_share=True)
+            for name, effect in effects.items()
+        ]
+        slices[slice_name(staged.slices, code)] = len(users), trials
+    return slices
+
+
+def _periods(
+    db: Database, rankers: Sequence[str], span: tuple[int, int], sample: str
+) -> list[Period]:
+    length = span[1] - span[0]
+    width = DAY // 24 if length < 2 * DAY else DAY * math.ceil(length / DAY / _MOST_PERIODS)
+    within = f"{sample} AND time BETWEEN {span[0]} AND {span[1]}"
+    return [
+        Period(
+            datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(start or 0)),
+            _effects(users, rankers, running=False),
+        )
+        for start, users in _parts(db, rankers, f"time - time % {width}", within)
+    ]
+
+
+def _positions(
+    db: Database, rankers: Sequence[str], table: str, amount: str, sample: str
+) -> dict[int, Sequence[float]]:
+    rows = db.rows(totals.credit_by_position(len(rankers), table, amount, sample))
+    return {position: credits for position, *credits in rows if any(credits)}

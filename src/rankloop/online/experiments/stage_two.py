@@ -1,0 +1,162 @@
+"""The analysis of an A/B test."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rankloop.core.arrays import Floats
+from rankloop.online.events.database import Database
+from rankloop.online.experiments import checks, totals
+from rankloop.online.experiments.arms import (
+    Arm,
+    binary_tests,
+    compare_arms,
+    user_values,
+    without_outliers,
+)
+from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.decisions import Trial
+from rankloop.online.experiments.findings import Findings, slice_name, span_of
+from rankloop.online.experiments.inference import Look
+from rankloop.online.experiments.lineup import planned_shares
+from rankloop.online.experiments.metrics import (
+    SEARCHES,
+    Formula,
+    choose_formulas,
+    describe,
+    offered,
+)
+from rankloop.online.experiments.result import CrossChecks, Details
+from rankloop.online.experiments.sensitivity import bootstrap, users_needed
+from rankloop.online.experiments.totals import Staged
+
+_PLOTTED_MEASURES = 6
+
+
+def analyse_arms(db: Database, staged: Staged) -> Findings:
+    settings, rankers = staged.settings, staged.rankers
+    shares = planned_shares(rankers, settings)
+    measures, usual = offered(staged)
+    if staged.has_searches:
+        measures.setdefault(SEARCHES, SEARCHES)
+    formulas = choose_formulas(staged, list(measures), usual)
+    used = [n for f in formulas for n in (f.numerator, f.denominator, f.metric.covariate) if n]
+    everyone = _per_user(db, staged, {name: measures.get(name, "max(0)") for name in used})
+
+    users = everyone.filter(~pl.col("in_two_arms"))
+    found = [checks.two_arms(len(everyone) - len(users), len(everyone))]
+    if staged.per_event:
+        activity = users.select(pl.max_horizontal("events", "searches")).to_series()
+        limit = checks.robot_limit(activity.to_numpy())
+        found.append(checks.robots(int((activity > limit).sum()), limit))
+        users = users.filter(activity <= limit)
+    if staged.knows_items:
+        found.append(checks.never_shown(users["strays"].to_numpy(), users["events"].to_numpy()))
+    arms = _arms(users, rankers)
+    sizes = dict(zip(rankers, map(len, arms), strict=True))
+    found = [checks.sample_ratio(sizes, shares), *found, *_gaps(arms, formulas)]
+
+    trials, samples = [], {}
+    for trial, control, treatment in _trials(arms, formulas, staged):
+        if trial.effect.error:
+            trial = replace(
+                trial,
+                sensitivity=users_needed(treatment, control),
+                cross_checks=CrossChecks(
+                    *bootstrap(treatment, control, seed=settings.seed),
+                    *binary_tests(control, treatment),
+                ),
+            )
+            if len(samples) < _PLOTTED_MEASURES:
+                who = f"{trial.treatment}: " if len(rankers) > 2 else ""
+                samples[who + trial.metric.name] = treatment, control
+        trials.append(trial)
+    slices: dict[str, tuple[int, Sequence[Trial]]] = {
+        slice_name(staged.slices, part["slice"][0]): (
+            len(part),
+            [trial for trial, _, _ in _trials(_arms(part, rankers), formulas, staged)],
+        )
+        for part in (users.partition_by("slice") if settings.by else ())
+    }
+    return Findings(
+        users=len(users),
+        trials=trials,
+        slices=slices,
+        checks=[*found, *_outliers(trials)],
+        span=span_of(users),
+        details=Details(samples=samples, seed=settings.seed),
+        arms=sizes,
+        notes=describe(formulas, measures, staged),
+    )
+
+
+def _per_user(db: Database, staged: Staged, measures: dict[str, str]) -> pl.DataFrame:
+    """A row per user, with each measure in a column named `:` and its name."""
+    sums = {f"m{n}": sql for n, sql in enumerate(measures.values()) if sql != SEARCHES}
+    users = db.frame(totals.outcomes_by_user(sums, sliced=bool(staged.settings.by)))
+    columns = (
+        pl.col(SEARCHES if sql == SEARCHES else f"m{n}").cast(pl.Float64).alias(f":{name}")
+        for n, (name, sql) in enumerate(measures.items())
+    )
+    # A user with no event of a kind has done it 0 times. A blank in a row per user is unknown.
+    return users.with_columns(c.fill_null(0) if staged.per_event else c for c in columns).drop(sums)
+
+
+def _arms(users: pl.DataFrame, rankers: Sequence[str]) -> list[pl.DataFrame]:
+    return [users.filter(pl.col("arm") == number) for number in range(len(rankers))]
+
+
+def _arm(users: pl.DataFrame, formula: Formula) -> Arm:
+    def values(name: str | None) -> Floats | None:
+        return None if name is None else known[f":{name}"].to_numpy()
+
+    known = users.drop_nulls([f":{n}" for n in (formula.numerator, formula.denominator) if n])
+    numerators = known[f":{formula.numerator}"].to_numpy()
+    return Arm(numerators, values(formula.denominator), values(formula.metric.covariate))
+
+
+def _trials(
+    arms: Sequence[pl.DataFrame], formulas: Sequence[Formula], staged: Staged
+) -> list[tuple[Trial, Floats, Floats]]:
+    """Each trial, with the values per user that it compares."""
+    trials, users = [], sum(map(len, arms))
+    for formula in formulas:
+        control, *candidates = (_arm(arm, formula) for arm in arms)
+        for name, candidate in zip(staged.rankers[1:], candidates, strict=True):
+            values = user_values(control, candidate)
+            look = Look(sum(map(len, values)) if staged.settings.running else None)
+            outliers, *rest = without_outliers(control, candidate)
+            trial = Trial(
+                *(formula.metric, staged.rankers[0], name, compare_arms(*values, look), users),
+                outliers=outliers,
+                without_outliers=compare_arms(*user_values(*rest), look) if outliers else None,
+            )
+            trials.append((trial, *values))
+    return trials
+
+
+def _gaps(arms: Sequence[pl.DataFrame], formulas: Sequence[Formula]) -> list[Check]:
+    sizes, found = list(map(len, arms)), []
+    for formula in formulas:
+        missing = [len(arm) - len(_arm(arm, formula).values) for arm in arms]
+        if any(missing):
+            found.append(checks.missing_values(formula.metric.name, missing, sizes))
+    return found
+
+
+def _outliers(trials: Sequence[Trial]) -> list[Check]:
+    found = []
+    for trial in trials:
+        rest = trial.without_outliers
+        if rest is not None and rest.difference is not None:
+            p_value = "" if rest.p_value is None else f", p = {rest.p_value:.4g}"
+            message = (
+                f"{trial.metric.name} has {checks.counted(trial.outliers, 'user')} far beyond all "
+                f"others. The decision on {trial.treatment} is made without them: the difference "
+                f"is then {rest.difference:+.3g}{p_value}."
+            )
+            found.append(
+                Check("outliers", False, message, metric=trial.metric.name, count=trial.outliers)
+            )
+    return found

@@ -1,0 +1,175 @@
+"""An analysis in words and tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rankloop.core.results import Paragraph, Part, Table
+from rankloop.online.experiments.result import Analysis, Comparison
+from rankloop.online.experiments.verdict import figure, points
+
+T = TypeVar("T")
+
+
+def summarise(analysis: Analysis) -> list[Part]:
+    passed = [check.name.replace("_", " ") for check in analysis.checks if check.ok]
+    return [
+        *headline(analysis),
+        comparison_table(analysis),
+        *remarks(analysis),
+        *tally_table(analysis),
+        *slice_table(analysis),
+        *(
+            plan_table(analysis)
+            if any(c.plan and c.plan.difference for c in analysis.comparisons)
+            else ()
+        ),
+        Paragraph(f"Checks passed: {', '.join(passed) or 'none'}.", "note"),
+        method(analysis),
+    ]
+
+
+def headline(analysis: Analysis) -> list[Paragraph]:
+    failed = [c.message for c in analysis.checks if not c.ok and c.message not in analysis.verdict]
+    return [Paragraph(analysis.verdict, "lead"), *(Paragraph(text, "warning") for text in failed)]
+
+
+def method(analysis: Analysis) -> Paragraph:
+    text = (
+        "The intervals and p-values are anytime-valid: look as often as you like."
+        if analysis.anytime_valid
+        else "This is a fixed-horizon test, valid for one look at a planned end. If the test is "
+        "still running, or was stopped on seeing a result, use --running."
+    )
+    if len(analysis.comparisons) > 1:
+        text += " Decisions use Holm's correction; each interval and p stands alone."
+    return Paragraph(text, "note")
+
+
+def _maybe(value: T | None, spell: Callable[[T], str], absent: str = "–") -> str:
+    return absent if value is None else spell(value)
+
+
+def _p(p_value: float | None) -> str:
+    return _maybe(p_value, lambda p: f"{p:.4f}" if p >= 0.0001 else f"{max(p, 1e-300):.1e}")
+
+
+def _outcome(c: Comparison) -> str:
+    if c.guardrail and c.decision != "invalid":
+        return f"guardrail {c.guardrail}"
+    return {"treatment": c.treatment, "control": c.control}.get(c.decision, c.decision)
+
+
+def _table(analysis: Analysis, title: str, rows: Sequence[tuple[str, Comparison]]) -> Table:
+    is_share = analysis.kind == "interleaving"
+    change = points if is_share else lambda value: figure(value, signed=True)
+    level = "{:.1%}".format if is_share else figure
+    columns: dict[str, Callable[[Comparison], str]] = {
+        "metric": lambda c: c.metric,
+        "candidate": lambda c: c.treatment,
+        "better": _outcome,
+        "control": lambda c: _maybe(c.control_mean, level),
+        "treatment": lambda c: _maybe(c.treatment_mean, level),
+        "difference": lambda c: _maybe(c.difference, change),
+        "lift": lambda c: _maybe(c.lift, "{:+.1%}".format, "undefined"),
+        "95% interval": lambda c: (
+            f"{_maybe(c.low, change)} to {_maybe(c.high, change)}" if c.low is not None else "–"
+        ),
+        "p": lambda c: _p(c.p_value),
+        "Holm p": lambda c: _p(None if c.p_value is None else c.holm_p_value),
+    }
+    hidden = (
+        {"metric", "lift"} if is_share else {"candidate"} if len(analysis.rankers) == 2 else set()
+    )
+    hidden |= {"Holm p"} if len(rows) == 1 else set()
+    header = [name for name in columns if name not in hidden]
+    by = [analysis.slices[0].by] if rows[0][0] else []
+    cells = [[part] * len(by) + [columns[name](c) for name in header] for part, c in rows]
+    return Table(title, by + header, cells, len(by) + header.index("better") + 1)
+
+
+def comparison_table(analysis: Analysis) -> Table:
+    control, *candidates = analysis.rankers
+    title = f"Share of the credit against {control}, with the difference in points"
+    if analysis.kind == "ab":
+        title = f"{candidates[0] if len(candidates) == 1 else 'Candidates'} against {control}"
+    return _table(analysis, title, [("", c) for c in analysis.comparisons])
+
+
+def remarks(analysis: Analysis) -> list[Paragraph]:
+    texts = [f"{c.metric}, {c.treatment}: {c.note}." for c in analysis.comparisons if c.note]
+    texts += [
+        f"{c.metric} is adjusted for {c.covariate} (CUPED)."
+        for c in analysis.comparisons
+        if c.covariate
+    ]
+    return [Paragraph(text, "note") for text in dict.fromkeys(texts)]
+
+
+def slice_table(analysis: Analysis) -> list[Table]:
+    rows = [(f"{s.value} ({s.users:,})", c) for s in analysis.slices for c in s.comparisons]
+    return [_table(analysis, f"By {analysis.slices[0].by} (users)", rows)] if rows else []
+
+
+def tally_table(analysis: Analysis) -> list[Table]:
+    header = ["candidate", "mean user's share", "its total", "control's total"]
+    header += ["users won", "lost", "tied", "win preference", "sign p"]
+    rows = [
+        [
+            *(c.treatment, f"{t.share:.1%}", figure(t.treatment_total), figure(t.control_total)),
+            *(f"{t.wins:,}", f"{t.losses:,}", f"{t.ties:,}", f"{t.win_preference:+.4f}"),
+            _p(t.sign_p_value),
+        ]
+        for c in analysis.comparisons
+        if (t := c.tally)
+    ]
+    return [Table("Other measures, which decide nothing", header, rows)] if rows else []
+
+
+def cross_check_table(analysis: Analysis) -> list[Table]:
+    rows = []
+    for c in analysis.comparisons:
+        if tests := c.tally or c.cross_checks:
+            span = f"{figure(tests.bootstrap_low)} to {figure(tests.bootstrap_high)}"
+            what = "mean user's share" if c.tally else f"difference in {c.metric}"
+            rows.append([c.treatment, what, span, _p(tests.g_p_value)])
+    header = ["candidate", "measure", "bootstrap 95% interval", "G-test p"]
+    return [Table("Other tests, for one look", header, rows, 2)] if rows else []
+
+
+def plan_table(analysis: Analysis) -> list[Table]:
+    size = (lambda d: f"{points(d)[1:]} points") if analysis.kind == "interleaving" else figure
+    rows = [
+        [
+            *(c.metric, c.treatment, size(plan.detectable), _maybe(plan.difference, size)),
+            _maybe(plan.more_users, "{:,}".format),
+            _maybe(plan.more_days, lambda days: f"{math.ceil(days):,}"),
+        ]
+        for c in analysis.comparisons
+        if (plan := c.plan)
+    ]
+    header = ["metric", "candidate", "detectable now", "to detect", "more users", "more days"]
+    return [Table("At 80% power", header, rows, 2)] if rows else []
+
+
+def sensitivity_table(analysis: Analysis) -> list[Table]:
+    rows = [
+        [c.metric, c.treatment, f"{needed.direction:,}", f"{needed.significance:,}"]
+        for c in analysis.comparisons
+        if (needed := c.sensitivity)
+    ]
+    header = ["metric", "candidate", "for the right direction", "for significance"]
+    title = "Users needed to succeed 95% of the time, if the effect is as measured"
+    return [Table(title, header, rows, 2)] if rows else []
+
+
+def check_table(analysis: Analysis) -> Table:
+    rows = [
+        [
+            c.name.replace("_", " "),
+            "ok" if c.ok else "FAILS" if c.invalidates else "note",
+            c.message,
+        ]
+        for c in analysis.checks
+    ]
+    return Table("What the log was checked for", ["check", "result", "finding"], rows, 3)

@@ -1,0 +1,107 @@
+"""Adding a log up by user, in plain SQL that holds no text of the user's.
+
+A source stages these tables. Rankers, arms, kinds and slices are numbers, the control is ranker 0,
+and times are microseconds. `credit_<n>` is null on a page that ranker n had no part in.
+
+    engagements  user_key, slice, time, position, reward, stray, credit_<n>    stage one
+    showings     user_key, credit_<n>              a page's credit, weighted by position
+    places       user_key, position, credit_<n>    a row per item shown
+    exposures    user_key, arm, time, slice, searches                          stage two
+    outcomes     user_key, time, in_test, kind, amount, stray, number_<n>
+
+`in_test` is null for an outcome that counts if it follows the user's first exposure.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.settings import Settings
+
+HUMAN = "user_key NOT IN (SELECT user_key FROM robots)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staged:
+    """What a source says about the tables that it has staged."""
+
+    name: str
+    stage: str
+    settings: Settings
+    rankers: Sequence[str]
+    slices: Sequence[str]
+    checks: Sequence[Check]
+    notes: Sequence[str]
+    has_pages: bool = False
+    """Whether `showings` and `places` exist."""
+    knows_items: bool = False
+    """Whether `stray` is known."""
+    is_live: bool = False
+    """The log may be early in its test, so that a kind of event has not yet happened."""
+    per_event: bool = True
+    kinds: Sequence[str] = ()
+    weights: Mapping[int, float] = field(default_factory=dict)
+    numbers: Sequence[str] = ()
+    other_columns: Sequence[str] = ()
+    has_amounts: bool = False
+    has_searches: bool = True
+
+
+def _pair_sums(rankers: int, amount: str) -> str:
+    """Each candidate's credit and the control's, on the pages that had both."""
+    return ", ".join(
+        f"coalesce(sum({amount} * (credit_0 + 0 * credit_{n})), 0) AS control_{n}, "
+        f"coalesce(sum({amount} * (credit_{n} + 0 * credit_0)), 0) AS treatment_{n}"
+        for n in range(1, rankers)
+    )
+
+
+def credit_by_user(rankers: int, *, group: str | None = None, where: str = "true") -> str:
+    earns = " OR ".join(f"credit_{n} > 0" for n in range(rankers))
+    return f"""
+        SELECT user_key, {f"{group} AS part," if group else ""} {_pair_sums(rankers, "reward")},
+            sum(CASE WHEN {earns} THEN abs(reward) ELSE 0 END) AS reward,
+            count(CASE WHEN ({earns}) AND reward <> 0 THEN 1 END) AS engagements,
+            count(CASE WHEN reward <> 0 THEN 1 END) AS events,
+            count(CASE WHEN reward <> 0 AND stray THEN 1 END) AS strays,
+            count(CASE WHEN reward < 0 THEN 1 END) AS negatives,
+            min(time) AS first, max(time) AS last
+        FROM engagements WHERE {where} GROUP BY user_key{f", {group}" if group else ""}"""
+
+
+def exposure_by_user(rankers: int) -> str:
+    return f"""
+        SELECT user_key, {_pair_sums(rankers, "1")}, count(*) AS reward, count(*) AS engagements
+        FROM showings GROUP BY user_key"""
+
+
+def credit_by_position(rankers: int, table: str, amount: str, where: str) -> str:
+    sums = ", ".join(f"coalesce(sum({amount} * credit_{n}), 0) AS c{n}" for n in range(rankers))
+    return f"""
+        SELECT position, {sums} FROM {table} WHERE position BETWEEN 0 AND 20 AND {where}
+        GROUP BY position ORDER BY position"""
+
+
+def outcomes_by_user(measures: Mapping[str, str], *, sliced: bool) -> str:
+    """`measures` are aggregates of `outcomes`, which may use `counts` and `earlier`."""
+    # What a user does later may depend on their arm, so their slice is that of their first visit.
+    return f"""
+        WITH users AS (
+            SELECT user_key, min(arm) AS arm, min(arm) <> max(arm) AS in_two_arms,
+                min(time) AS first, max(time) AS last, sum(searches) AS searches,
+                {"coalesce(min_by(slice, time), min(slice))" if sliced else "0"} AS slice
+            FROM exposures GROUP BY user_key
+        ), timed AS (
+            SELECT o.*, coalesce(in_test, o.time >= first, true) AS counts,
+                NOT coalesce(in_test, false) AND o.time < first AS earlier
+            FROM outcomes o JOIN users u ON o.user_key = u.user_key
+        ), sums AS (
+            SELECT user_key, count(CASE WHEN counts THEN 1 END) AS events,
+                count(CASE WHEN stray THEN 1 END) AS strays
+                {"".join(f", {sql} AS {name}" for name, sql in measures.items())}
+            FROM timed GROUP BY user_key
+        )
+        SELECT arm, in_two_arms, first, last, slice, CAST(searches AS DOUBLE) AS searches,
+            coalesce(events, 0) AS events, coalesce(strays, 0) AS strays
+            {"".join(f", {name}" for name in measures)}
+        FROM users u LEFT JOIN sums s ON u.user_key = s.user_key"""

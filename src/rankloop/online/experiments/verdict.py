@@ -1,0 +1,154 @@
+"""The verdict in plain words."""
+
+import math
+from collections.abc import Sequence
+
+from rankloop.online.experiments.checks import Check, counted
+from rankloop.online.experiments.decisions import by_candidate, standing
+from rankloop.online.experiments.result import Comparison
+
+
+def figure(value: float, *, signed: bool = False) -> str:
+    """Four significant digits, with no exponent at everyday sizes."""
+    sign = "+" if signed else ""
+    return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}.4g}"
+
+
+def points(share: float) -> str:
+    return f"{100 * share:+.{1 if abs(share) >= 0.01 else 2}f}"
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
+def verdict(
+    kind: str,
+    comparisons: Sequence[Comparison],
+    checks: Sequence[Check],
+    users: int,
+    survivors: Sequence[str],
+) -> str:
+    groups = by_candidate(comparisons)
+    standings = {name: standing(group) for name, group in groups.items()}
+    faults = " ".join(check.message for check in checks if check.invalidates)
+    if set(standings.values()) == {"invalid"}:
+        return f"No verdict: the log fails a check. {faults}"
+    if not users:
+        return "No verdict yet: no user has taken part."
+    order = ("better", "waiting", "mixed", "undecided", "blocked", "worse", "invalid")
+    name = min(standings, key=lambda name: order.index(standings[name]))
+    describe = _preference if kind == "interleaving" else _test
+    sentences = [describe(groups[name], users)]
+    control = comparisons[0].control
+    phrases = {
+        "better": f"Also better than {control}, and not tested against {name}",
+        "waiting": "Waiting for a guardrail",
+        "mixed": "Better on one metric and worse on another",
+        "undecided": "Undecided",
+        "blocked": "Stopped by a guardrail",
+        "worse": f"Worse than {control}",
+        "invalid": "No verdict, since a check fails",
+    }
+    for stands, phrase in phrases.items():
+        if others := [n for n in standings if standings[n] == stands and n != name]:
+            sentences.append(f"{phrase}: {', '.join(others)}.")
+    if kind == "interleaving" and survivors:
+        sentences.append(f"Take {', '.join(survivors)} on to an A/B test.")
+    return " ".join(sentences)
+
+
+def _preference(group: Sequence[Comparison], users: int) -> str:
+    [c] = group
+    if c.difference is None or c.low is None or c.high is None or c.note:
+        return f"No verdict yet: {c.note} ({counted(users, 'user')})."
+    better, worse, low, high = c.treatment, c.control, c.low, c.high
+    if c.decision == "control":
+        better, worse, low, high = worse, better, -high, -low
+    lead = -c.difference if c.decision == "control" else c.difference
+    size = (
+        f"{better} earns {(1 + lead) / 2:.1%} of the credit and {worse} {(1 - lead) / 2:.1%}, a "
+        f"lead of {points(lead)} points (95% interval {points(low)} to {points(high)}; "
+        f"{_sureness(c)}; {counted(users, 'user')})."
+    )
+    if c.decision == "undecided":
+        return f"No winner yet: {size}{_outlook(c, users, shares=True)}"
+    return f"Users prefer {better} to {worse}: {size}"
+
+
+def _test(group: Sequence[Comparison], users: int) -> str:
+    treatment, control = group[0].treatment, group[0].control
+    goals = [c for c in group if c.guardrail is None]
+    gains, losses = (
+        _changes([c for c in goals if c.decision == d]) for d in ("treatment", "control")
+    )
+    breached, unproven = (
+        _changes([c for c in group if c.guardrail == state]) for state in ("breached", "unproven")
+    )
+    among = f"Among {counted(users, 'user')}, {treatment}"
+    match standing(group):
+        case "better":
+            guarded = " No guardrail shows harm." if len(goals) < len(group) else ""
+            return f"{treatment} is better than {control}. {among} {gains}.{guarded}"
+        case "worse":
+            return f"{control} is better than {treatment}. {among} {losses}."
+        case "mixed":
+            return f"No clear winner: it is a trade-off. {among} {gains}, but {losses}."
+        case "blocked":
+            despite = f" It also {gains}." if gains else ""
+            return f"Keep {control}: a guardrail is breached. {among} {breached}.{despite}"
+        case "waiting":
+            return (
+                f"No winner yet: a guardrail is not shown to hold. {among} {gains}, but {unproven}."
+            )
+    closest = min(goals, key=lambda c: (c.holm_p_value, c.p_value is None, c.p_value))
+    return f"No winner yet. {among} {_changes([closest])}.{_outlook(closest, users, shares=False)}"
+
+
+def _changes(comparisons: Sequence[Comparison]) -> str:
+    rest = f", and moves {counted(len(comparisons) - 3, 'more metric')}" * (len(comparisons) > 3)
+    return " and ".join(map(_change, comparisons[:3])) + rest
+
+
+def _change(c: Comparison) -> str:
+    effect = c.without_outliers or c
+    if effect.difference is None or effect.low is None or effect.high is None:
+        return f"cannot be judged on {c.metric} ({effect.note})"
+    verb, size = "changes", figure(effect.difference, signed=True)
+    if c.decision != "undecided":
+        verb, size = "raises" if effect.difference > 0 else "lowers", figure(abs(effect.difference))
+    facts = [
+        f"{effect.difference / abs(effect.control_mean):+.1%}" if effect.control_mean else None,
+        f"95% interval {figure(effect.low, signed=True)} to {figure(effect.high, signed=True)}",
+        _sureness(c),
+        f"without {counted(c.outliers, 'outlier')}" if c.outliers else None,
+        effect.note,
+    ]
+    return f"{verb} {c.metric} by {size} ({'; '.join(filter(None, facts))})"
+
+
+def _sureness(c: Comparison) -> str:
+    p_value = (c.without_outliers or c).p_value or 0.0
+    if c.decision == "undecided" and p_value < 0.05 and not c.note:
+        return f"{p_text(p_value)}, but {c.holm_p_value:.2g} once corrected"
+    return p_text(p_value)
+
+
+def _outlook(c: Comparison, users: int, *, shares: bool) -> str:
+    plan = c.plan
+    if plan is None or c.note:
+        return ""
+
+    def size(difference: float) -> str:
+        return f"{points(difference)[1:]} points" if shares else figure(difference)
+
+    if plan.difference is None or plan.more_users is None or plan.more_users > 1000 * users:
+        return f" With this many users, a difference of {size(plan.detectable)} would likely show."
+    if not plan.more_users:
+        return f" There are enough users to find a difference of {size(plan.difference)}."
+    rounded = int(float(f"{plan.more_users:.2g}"))
+    days = f", or {counted(math.ceil(plan.more_days), 'more day')}" if plan.more_days else ""
+    return (
+        f" Finding a difference of {size(plan.difference)} with 80% power takes about "
+        f"{counted(rounded, 'more user')}{days}."
+    )

@@ -1,0 +1,88 @@
+"""From a log to its analysis."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from rankloop.core.errors import InputError
+from rankloop.core.progress import track
+from rankloop.online.events import EventFolder
+from rankloop.online.events.database import Database, scratch_database
+from rankloop.online.experiments.decisions import decide, outcome
+from rankloop.online.experiments.findings import DAY, Findings
+from rankloop.online.experiments.from_folder import stage_folders
+from rankloop.online.experiments.from_table import stage_tables
+from rankloop.online.experiments.result import Analysis, Slice
+from rankloop.online.experiments.settings import Settings
+from rankloop.online.experiments.stage_one import analyse_interleaving
+from rankloop.online.experiments.stage_two import analyse_arms
+from rankloop.online.experiments.totals import Staged
+from rankloop.online.experiments.verdict import verdict
+from rankloop.readers.tables import Source
+
+MOST_SLICES = 50
+
+
+def analyze_log(log: Source | Sequence[Source], settings: Settings | None = None) -> Analysis:
+    """The verdict on event folders, or on tables. Several are read as one log."""
+    with scratch_database() as db:
+        staged = _stage(db, as_sources(log), settings or Settings())
+        if len(staged.slices) > MOST_SLICES:
+            raise InputError(
+                f"{staged.settings.by!r} has {len(staged.slices):,} values, and --by takes at "
+                f"most {MOST_SLICES}. Group them first."
+            )
+        with track("Adding up each user's events"):
+            analyse = analyse_arms if staged.stage == "ab" else analyse_interleaving
+            return _conclude(staged, analyse(db, staged))
+
+
+def as_sources(log: Source | Sequence[Source]) -> list[Source]:
+    sources = list(log) if isinstance(log, list | tuple) else [log]
+    if not sources:
+        raise InputError("Give at least one log.")
+    return sources  # type: ignore[return-value]
+
+
+def _stage(db: Database, sources: Sequence[Source], settings: Settings) -> Staged:
+    folders = [EventFolder.open(str(source)) for source in sources if EventFolder.is_at(source)]
+    if not folders:
+        return stage_tables(db, sources, settings)
+    if len(folders) < len(sources):
+        raise InputError(
+            f"{folders[0].path} is an event folder, and another of the logs is not. "
+            "Give only event folders, or only tables."
+        )
+    with track("Joining events to their pages"):
+        return stage_folders(db, list({f.path.resolve(): f for f in folders}.values()), settings)
+
+
+def _conclude(staged: Staged, found: Findings) -> Analysis:
+    settings = staged.settings
+    checks = [*found.checks, *staged.checks]
+    days = (found.span[1] - found.span[0]) / DAY if found.span else None
+    comparisons = decide(found.trials, checks, days=days, detect=settings.detect)
+    winner, survivors = outcome(comparisons, settings.keep)
+    # All slices are one family: among twenty, one would otherwise stand out by chance.
+    parts = sorted(found.slices.items())
+    sliced = iter(decide([trial for _, (_, trials) in parts for trial in trials], checks))
+    return Analysis(
+        verdict=verdict(staged.stage, comparisons, checks, found.users, survivors),
+        kind="ab" if staged.stage == "ab" else "interleaving",
+        experiment=settings.experiment,
+        users=found.users,
+        rankers=staged.rankers,
+        arms=found.arms,
+        days=days,
+        anytime_valid=settings.running,
+        winner=winner,
+        survivors=survivors,
+        comparisons=comparisons,
+        checks=checks,
+        slices=[
+            Slice(str(settings.by), value, users, list(islice(sliced, len(trials))))
+            for value, (users, trials) in parts
+        ],
+        notes=[*staged.notes, *found.notes],
+        source=staged.name,
+        details=found.details,
+    )

@@ -1,0 +1,177 @@
+"""The page for an analysis."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rankloop.core.results import Paragraph, Part
+from rankloop.online.experiments import Analysis, summary
+from rankloop.online.experiments.result import Comparison
+from rankloop.online.experiments.sensitivity import sensitivity_curve
+from rankloop.reports.page import Plot, Section, page
+from rankloop.reports.plots import COLOURS, GREEN, GREY, RED, plot, shorten
+
+_MOST_LINES = len(COLOURS) - 1
+_MOST_INTERVALS = 40
+_DECISIONS = {"treatment": GREEN, "control": RED}
+
+
+def render(result: Analysis) -> str:
+    title = "A/B test" if result.kind == "ab" else "Interleaving"
+    notes = Section("What was read", [Paragraph(note, "note") for note in result.notes])
+    return page(title, result.experiment or result.source, [*sections(result), notes])
+
+
+def sections(analysis: Analysis) -> list[Section]:
+    named = [(_name(analysis, c), c) for c in analysis.comparisons]
+    sliced = [
+        (f"{shorten(part.value, 16)}: {_name(analysis, c)}", c)
+        for part in analysis.slices
+        for c in part.comparisons
+    ]
+    verdict: list[Part | Plot] = [
+        *summary.headline(analysis),
+        *_intervals(analysis, named),
+        summary.comparison_table(analysis),
+        *summary.remarks(analysis),
+        summary.method(analysis),
+    ]
+    others = [*summary.tally_table(analysis), *summary.cross_check_table(analysis)]
+    return [
+        Section("Verdict", verdict),
+        Section("Preference over time", list(_over_time(analysis))),
+        Section("Balance by position", list(_by_position(analysis))),
+        Section("Slices", [*_intervals(analysis, sliced), *summary.slice_table(analysis)]),
+        Section("Sensitivity", list(_sensitivity(analysis))),
+        Section("Checks", [summary.check_table(analysis)]),
+        Section("Other measures", others),
+    ]
+
+
+def _name(analysis: Analysis, comparison: Comparison) -> str:
+    parts = [comparison.treatment] * (len(analysis.rankers) > 2 or analysis.kind != "ab")
+    parts += [comparison.metric] * (analysis.kind == "ab")
+    return ", ".join(shorten(part, 24) for part in parts)
+
+
+def _intervals(analysis: Analysis, named: Sequence[tuple[str, Comparison]]) -> Iterator[Plot]:
+    is_ab, rows = analysis.kind == "ab", []
+    for name, c in named[:_MOST_INTERVALS]:
+        effect = c.without_outliers or c
+        scale = abs(effect.control_mean or 0) if is_ab else 1
+        if scale and effect.low is not None:
+            values = np.array([effect.difference, effect.low, effect.high]) * 100 / scale
+            label = name + " (without outliers)" * bool(c.outliers)
+            rows.append((label, values, _DECISIONS.get(c.decision, GREY)))
+
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for height, (_, (middle, low, high), colour) in enumerate(rows):
+            axes.hlines(height, low, high, color=colour, linewidth=2)
+            axes.plot(middle, height, "o", color=colour)
+        axes.axvline(0, color="black", linewidth=1)
+        axes.set_yticks(range(len(rows)), [name for name, _, _ in rows])
+        control = shorten(analysis.rankers[0])
+        label = f"difference, in % of {control}" if is_ab else f"lead over {control}, in points"
+        axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+        axes.grid(visible=False, axis="y")
+
+    if rows:
+        caption = "95% intervals. Green is better than the control, red is worse, grey is neither."
+        yield plot(draw, caption, height=0.8 + 0.3 * len(rows), wide=True)
+
+
+def _sampled(analysis: Analysis) -> str:
+    step = analysis.details.one_user_in
+    return f" Drawn from one user in {step:,}." if step > 1 else ""
+
+
+def _over_time(analysis: Analysis) -> Iterator[Plot]:
+    periods = analysis.details.periods
+    candidates = analysis.rankers[1 : _MOST_LINES + 1]
+
+    def draw(figure: Figure) -> None:
+        axes, handles = figure.subplots(), []
+        times = dates.date2num([period.start for period in periods])
+        for name, colour in zip(candidates, COLOURS, strict=False):
+            effects = [period.effects[name] for period in periods]
+            lead, low, high = (
+                100 * np.array([(e.difference, e.low, e.high) for e in effects], float).T
+            )
+            handles += axes.plot(times, lead, "o-", color=colour, markersize=3)
+            axes.fill_between(times, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.axhline(0, color="black", linewidth=1)
+        locator = dates.AutoDateLocator(minticks=3)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        axes.set(ylabel=f"lead over {shorten(analysis.rankers[0], 16)}, in points")
+        figure.legend(handles, list(map(shorten, candidates)), loc="outside upper left", ncols=5)
+
+    if len(periods) > 1:
+        caption = (
+            "Each period on its own (UTC), with its 95% interval. A lead that fades may be novelty."
+        )
+        yield plot(draw, caption + _sampled(analysis), wide=True)
+
+
+def _by_position(analysis: Analysis) -> Iterator[Plot]:
+    details = analysis.details
+    if details.shown:
+        caption = "Whose items were shown. On fair pages, every ranker has an equal share."
+        yield _shares(analysis, details.shown, caption)
+    if details.engaged:
+        yield _shares(analysis, details.engaged, "Whose items users engaged with.")
+
+
+def _shares(analysis: Analysis, credits: Mapping[int, Sequence[float]], caption: str) -> Plot:
+    table = np.array(list(credits.values()), float)
+    shares, names = table / table.sum(axis=1, keepdims=True), analysis.rankers[: _MOST_LINES + 1]
+
+    def draw(figure: Figure) -> None:
+        axes, handles = figure.subplots(), []
+        for number, colour in enumerate([GREY, *COLOURS][: len(names)]):
+            handles += axes.plot(list(credits), shares[:, number], "o-", color=colour, markersize=3)
+        even = 1 / len(analysis.rankers)
+        axes.axhline(even, color="black", linewidth=1)
+        axes.set(xlabel="position", ylabel="share", ylim=(0, max(2 * even, shares.max() * 1.03)))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        figure.legend(handles, [shorten(n, 16) for n in names], loc="outside upper left", ncols=3)
+
+    return plot(draw, caption + _sampled(analysis))
+
+
+def _sensitivity(analysis: Analysis) -> Iterator[Part | Plot]:
+    sizes = np.geomspace(10, max(30 * analysis.users, 1000), 20).astype(int).tolist()
+    curves = {
+        name: sensitivity_curve(*values, users=sizes, seed=analysis.details.seed)
+        for name, values in list(analysis.details.samples.items())[:_MOST_LINES]
+    }
+
+    def drawing(kind: str, label: str, caption: str) -> Plot:
+        def draw(figure: Figure) -> None:
+            axes = figure.subplots()
+            handles = [axes.plot(sizes, getattr(curve, kind))[0] for curve in curves.values()]
+            axes.axhline(0.95, color="black", linewidth=1)
+            axes.axvline(analysis.users, color=GREY, linestyle="--", linewidth=1)
+            axes.set(xscale="log", xlabel="users (dashed: this log)", ylabel=label, ylim=(0, 1.02))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.xaxis.set_minor_formatter("")
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            figure.legend(handles, list(map(shorten, curves)), loc="outside upper left", ncols=2)
+
+        return plot(draw, caption, height=3.2)
+
+    if curves:
+        yield drawing("direction", "right direction", "How often a sample agrees with this log.")
+        yield drawing("significance", "significant", "How often it does so with p below 0.05.")
+        yield Paragraph(
+            "Users are resampled from this log, so the curves take its effect as the truth. They "
+            "say little of an undecided comparison, whose effect may be noise.",
+            "note",
+        )
+    yield from summary.sensitivity_table(analysis)
+    yield from summary.plan_table(analysis)
