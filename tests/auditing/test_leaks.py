@@ -146,7 +146,14 @@ def test_chance_makes_no_leak_in_tiny_wide_tables():
     ],
 )
 def test_small_cases_keep_their_features(cases, name):
-    assert find_leaks(rl.read(cases / name)) == {}
+    assert columns_of(rl.audit(rl.read(cases / name)), "leak") == []
+
+
+def test_small_table_tells_a_leak_from_a_good_feature(cases):
+    table = pl.read_csv(cases / "missing_values.csv", columns=["query_id", "label", "bm25"])
+    table[0, "bm25"] = None
+    table = table.with_columns(x=10 * pl.col("label") + pl.col("bm25"))
+    assert columns_of(rl.audit(table), "leak") == [{"x"}]
 
 
 def test_big_query_keeps_its_features():

@@ -85,8 +85,9 @@ def copy_signs(cells: Floats, groups: Ints, judged: Judged) -> Iterator[Leak]:
 
 def order_signs(counts: Agreement, judged: Judged, how: str) -> Iterator[Leak]:
     error = error_of(counts, judged.pairs)
-    if error <= SUSPECT_ERROR:
-        share = (counts.right + counts.tied / 2) / (counts.right + counts.wrong + counts.tied)
+    share = (counts.right + counts.tied / 2) / max(counts.right + counts.wrong + counts.tied, 1)
+    # A good feature of a small table can look a standard error better than it is.
+    if error + np.sqrt((1 - share) / judged.pairs.evidence) <= SUSPECT_ERROR:
         why = f"{how}, it orders {share:.1%} of the pairs within a query as the label does"
         yield Leak(why, certain=error <= LEAK_ERROR)
 
