@@ -1,0 +1,107 @@
+"""`rl.simulate`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankloop.core.data import rows_of, take_queries
+from rankloop.core.errors import InputError, choose, quoted
+from rankloop.core.files import PathLike
+from rankloop.online.simulation import Settings, Simulation, simulate_experiment
+from rankloop.online.simulation.output import check_target, log_folder
+from rankloop.ranking.evaluation.systems import Rankers, Systems, by_name, gather_systems
+from rankloop.readers.judgments import Judgments
+
+Names = str | Sequence[str]
+_FEWEST_NEW_QUERIES = 10
+
+
+def simulate(
+    data: Judgments,
+    model: "Rankers | None" = None,
+    *,
+    score: Names = (),
+    position: Names = (),
+    control: str | None = None,
+    out: PathLike | None = None,
+    force: bool = False,
+    stage: str = "both",
+    user_model: str = "dbn",
+    method: str | None = None,
+    users: int = 20_000,
+    days: int = 14,
+    daily_users: float | None = None,
+    bias_audit: bool = True,
+    seed: int = 0,
+    ignore: Names = (),
+    **columns: Any,
+) -> Simulation:
+    """Let simulated users meet two or more rankers, and say what a real experiment would take.
+
+    Args:
+        data: A table of judgments. Users search its queries and click by its labels.
+        model, score, position: The rankers, as for `evaluate`.
+        control: The ranker that the others are compared with. The first by default.
+        out, force: A folder for the event log, and whether to replace a simulated log there.
+        stage: "interleaving", "ab", or "both": an A/B test of those that win the interleaving.
+        user_model: How users read a page: "pbm", "cascade" or "dbn".
+        method: The merge method, as for `interleave`.
+        users, days: The size of each simulated stage.
+        daily_users: How many new users the real experiment would get in a day.
+        bias_audit: Whether to try every merge method under random clicks.
+        ignore, columns: `ignore`, `query`, `doc`, `label` and `label_kind`, as for `read`.
+    """
+    settings = Settings(stage, user_model, method, users, days, daily_users, bias_audit, seed)
+    if out is not None:
+        check_target(out, force=force)
+    score, position, ignore = map(_listed, (score, position, ignore))
+    if not (score or position or list(by_name(model))):
+        raise _too_few([])
+    systems = gather_systems(
+        data, model, scores=score, positions=position, by=(), ignore=ignore, **columns
+    )
+    if len(systems.scores) < 2:
+        raise _too_few(list(systems.scores))
+    systems, warnings = _without_training_queries(systems)
+    scores = systems.scores
+    if control is not None:
+        scores = {control: choose(scores, control, "ranker"), **scores}
+    with log_folder(out, force=force) as folder:
+        result = simulate_experiment(systems.data, scores, settings, folder)
+    return replace(
+        result,
+        log=None if out is None else str(out),
+        warnings=(*warnings, *result.warnings),
+        inputs=systems.inputs,
+    )
+
+
+def _too_few(names: Sequence[str]) -> InputError:
+    return InputError(
+        f"A simulation compares two or more rankers, and has {quoted(names) or 'none'}. "
+        "Name each with --model, --score or --position."
+    )
+
+
+def _without_training_queries(systems: Systems) -> tuple[Systems, list[str]]:
+    """A model shines on the queries that it learnt from, so a plan made on them is too hopeful."""
+    trained = [name for name, seen in systems.seen.items() if seen.any()]
+    if not trained:
+        return systems, []
+    data, new = systems.data, np.flatnonzero(~np.any([*systems.seen.values()], axis=0))
+    fact = (
+        f"Going by their ids, {data.queries - len(new):,} of the {data.queries:,} queries were "
+        f"used to train {quoted(trained)}"
+    )
+    if len(new) < _FEWEST_NEW_QUERIES:
+        return systems, [f"{fact}, which flatters it. Plan on other queries."]
+    rows = rows_of(data.offsets, new)
+    scores = {name: values[rows] for name, values in systems.scores.items()}
+    inputs = (*systems.inputs, f"{fact}, and are left out.")
+    return Systems(take_queries(data, new), scores, {}, inputs), []
+
+
+def _listed(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,74 @@
+"""Labelled data as simulated users meet it: each ranker's list for each query."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.data import RankingData, labels_of, query_of_rows
+from rankloop.core.errors import InputError
+from rankloop.online.simulation.users import PAGE, Appeal, appeal_of
+
+DEPTH = 30
+"""How many items a ranker hands to the merge."""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    query_ids: pl.Series
+    item_ids: pl.Series
+    appeal: Appeal
+    tops: Mapping[str, Ints]
+    """For each ranker, its best `DEPTH` rows for each query, padded with -1."""
+    ranks: Mapping[str, Ints]
+    """For each ranker, each row's place among those: from 1, and 0 where it is not one of them."""
+
+    @property
+    def queries(self) -> int:
+        return len(self.query_ids)
+
+    def rankings(self, query: int, rankers: Sequence[str]) -> dict[str, list[int]]:
+        tops = {name: self.tops[name][query] for name in rankers}
+        return {name: rows[rows >= 0].tolist() for name, rows in tops.items()}
+
+    def pages(self, ranker: str, queries: Ints) -> Ints:
+        """The ranker's own page for each of these queries."""
+        return self.tops[ranker][:, :PAGE][queries]
+
+
+def catalogue_of(
+    data: RankingData, scores: Mapping[str, Floats], rng: np.random.Generator
+) -> Catalogue:
+    labels = labels_of(data)
+    grades, starts = np.maximum(labels, 0), data.offsets[:-1]
+    if (np.maximum.reduceat(grades, starts) == np.minimum.reduceat(grades, starts)).all():
+        raise InputError(
+            f"No query of {data.origin.name} has one row more relevant than another, so users "
+            "could not tell rankers apart. Check the columns given by --label and --query."
+        )
+    query = query_of_rows(data.offsets)
+    place = np.arange(data.rows) - data.offsets[query]
+    listed = place < DEPTH
+    # Files often list their best documents first, so ties must not fall in the file's order.
+    lot = rng.random(data.rows)
+    tops, ranks = {}, {}
+    for name, values in scores.items():
+        best = np.lexsort((lot, -values, query))[listed]
+        tops[name], ranks[name] = np.full((data.queries, DEPTH), -1), np.zeros(data.rows, int)
+        tops[name][query[listed], place[listed]] = best
+        ranks[name][best] = place[listed] + 1
+    return Catalogue(data.query_ids, _item_ids(data, query), appeal_of(labels), tops, ranks)
+
+
+def _item_ids(data: RankingData, query: Ints) -> pl.Series:
+    """The documents' own ids, if they tell a query's rows apart. Otherwise their row numbers."""
+    ids = data.doc_ids
+    if (
+        ids is None
+        or ids.has_nulls()
+        or pl.DataFrame([pl.Series(query), ids]).n_unique() < len(ids)
+    ):
+        return "row-" + pl.Series(data.input_rows + 1).cast(pl.String)
+    return ids

@@ -1,0 +1,105 @@
+"""Simulated users' searches and clicks as an event log, a batch at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.data import offsets_of
+from rankloop.online.events import EventWriter
+from rankloop.online.simulation.catalogue import Catalogue
+from rankloop.online.simulation.merging import MergedPages
+from rankloop.online.simulation.users import Behaviour, Visits
+
+EXPERIMENT = "simulated"
+# A fixed date, so that a seed gives the same log.
+_START = np.datetime64("2000-01-01", "us")
+_SECOND = 1 / 86_400
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """A batch of users, with the names and times that a log gives them."""
+
+    visits: Visits
+    user_ids: pl.Series
+    search_ids: pl.Series
+    first_day: int
+
+    def time(self, day: Floats) -> Any:
+        return _START + ((self.first_day + day) / _SECOND * 1e6).astype("timedelta64[us]")
+
+
+def name_users(visits: Visits, prefix: str, first_user: int, first_day: int) -> Cohort:
+    user_ids = prefix + pl.int_range(first_user, first_user + visits.users, eager=True).cast(str)
+    nth = np.arange(len(visits.user)) - np.searchsorted(visits.user, visits.user)
+    search_ids = user_ids.gather(visits.user) + "-" + pl.Series(nth + 1).cast(str)
+    return Cohort(visits, user_ids, search_ids, first_day)
+
+
+@dataclass(frozen=True)
+class Recorder:
+    writer: EventWriter
+    catalogue: Catalogue
+
+    def interleaved(self, cohort: Cohort, pages: MergedPages, did: Behaviour) -> None:
+        rows = pages.rows[did.made]
+        shown, count = rows >= 0, len(pages.rankers)
+        ranks = np.column_stack([self.catalogue.ranks[name][rows[shown]] for name in pages.rankers])
+        teams, credits = pages.teams[did.made][shown], pages.credits[did.made][shown]
+        names, sizes, each = pa.array(pages.rankers), shown.sum(axis=1), np.full(len(teams), count)
+        columns = {
+            "method": pa.repeat(pages.method, len(rows)),
+            "rankers": pa.repeat(list(pages.rankers), len(rows)),
+            "teams": _lists(names.take(pa.array(teams, mask=teams < 0)), sizes),
+            "ranks": _lists(_lists(pa.array(ranks.ravel(), mask=ranks.ravel() == 0), each), sizes),
+            "credits": _lists(_lists(credits.ravel(), each), sizes),
+        }
+        self._write(cohort, pages.rows, did, columns)
+
+    def split(self, cohort: Cohort, variants: Sequence[str], rows: Ints, did: Behaviour) -> None:
+        """`variants` has each user's arm."""
+        visits = cohort.visits
+        self._write(cohort, rows, did, {"variant": pa.array(variants).take(visits.user[did.made])})
+        stayed = cohort.user_ids.gather(np.setdiff1d(range(visits.users), visits.user[did.left]))
+        outcomes = {
+            "event_id": stayed + "-retained",
+            "kind": pa.repeat("retained", len(stayed)),
+            "time": cohort.time(np.full(len(stayed), visits.days)),
+            "user_id": stayed,
+        }
+        self.writer.add_events(pa.table(outcomes))
+
+    def _write(self, cohort: Cohort, rows: Ints, did: Behaviour, columns: dict[str, Any]) -> None:
+        visits, items = cohort.visits, self.catalogue.item_ids
+        made = np.flatnonzero(did.made)
+        shown = rows[made] >= 0
+        searches = {
+            "search_id": cohort.search_ids.gather(made),
+            "user_id": cohort.user_ids.gather(visits.user[made]),
+            "time": cohort.time(visits.day[made]),
+            "experiment": pa.repeat(EXPERIMENT, len(made)),
+            "query": self.catalogue.query_ids.gather(visits.query[made]),
+            "items": _lists(items.gather(rows[made][shown]).to_arrow(), shown.sum(axis=1)),
+        }
+        self.writer.add_searches(pa.table(searches | columns))
+
+        search_ids = cohort.search_ids.gather(did.search)
+        clicks = {
+            "time": cohort.time(visits.day[did.search] + (did.position + 1) * _SECOND),
+            "search_id": search_ids,
+            "user_id": cohort.user_ids.gather(visits.user[did.search]),
+            "item_id": items.gather(rows[did.search, did.position]),
+        }
+        places = search_ids + "-" + pl.Series(did.position + 1).cast(str)
+        for kind, values in (("click", {}), ("minutes", {"value": did.minutes})):
+            named = {"event_id": places + f"-{kind}", "kind": pa.repeat(kind, len(places))}
+            self.writer.add_events(pa.table(clicks | named | values))
+
+
+def _lists(values: Any, sizes: Ints) -> Any:
+    return pa.ListArray.from_arrays(offsets_of(sizes), values)

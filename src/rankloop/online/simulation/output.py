@@ -1,0 +1,47 @@
+"""Where a simulated log may go: never among real events, and never in their place."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, atomic_folder
+
+MARKER = "SIMULATED.txt"
+_NOTICE = "`rankloop simulate` wrote these files. No real user is in them.\n"
+
+
+def check_target(out: PathLike, *, force: bool) -> None:
+    path = Path(out)
+    if path.resolve() == Path.cwd():
+        raise InputError(f"{out} is the current folder. Give --out a new folder inside it.")
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    marker = path / MARKER
+    if not marker.is_file() or marker.read_bytes() != _contents(path):
+        raise InputError(
+            f"{out} holds something other than a simulated log, and is never replaced. "
+            "Give --out a new folder."
+        )
+    if not force:
+        raise InputError(f"{out} holds a simulated log. Pass --force to replace it.")
+
+
+@contextmanager
+def log_folder(out: PathLike | None, *, force: bool) -> Iterator[Path]:
+    """An empty folder that ends up at `out`, or is deleted if there is none."""
+    if out is None:
+        with tempfile.TemporaryDirectory(prefix="rankloop-") as folder:
+            yield Path(folder)
+        return
+    with atomic_folder(out) as draft:
+        yield draft
+        (draft / MARKER).write_bytes(_contents(draft))
+        check_target(out, force=force)
+
+
+def _contents(folder: Path) -> bytes:
+    """The marker lists the log's files, so that anything added later is noticed."""
+    files = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    return "\n".join([_NOTICE, *sorted(files - {MARKER}), ""]).encode(errors="replace")

@@ -1,0 +1,129 @@
+"""A simulation in words and tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rankloop.core.results import Paragraph, Part, Table
+from rankloop.online.experiments.checks import counted
+from rankloop.online.simulation.bias import Share
+from rankloop.online.simulation.planning import Need
+
+if TYPE_CHECKING:
+    from rankloop.online.simulation.result import Simulation
+
+STAGE_NAMES = {"interleaving": "interleaving", "ab": "A/B"}
+_MOST_SENTENCES = 3
+
+
+def summarise(simulation: "Simulation") -> list[Part]:
+    return [
+        *answers(simulation),
+        plan_table(simulation),
+        *plan_notes(simulation),
+        *outcomes(simulation),
+        *bias_parts(simulation),
+    ]
+
+
+def answers(simulation: "Simulation") -> Iterator[Paragraph]:
+    yield Paragraph(
+        f"Simulated: no real user was measured. Users of the model {simulation.user_model!r} "
+        f"clicked by the labels of {simulation.queries:,} queries. Other users would need other "
+        "numbers, so try each --user-model.",
+        "warning",
+    )
+    yield from (Paragraph(warning, "warning") for warning in simulation.warnings)
+    for name in simulation.candidates[:_MOST_SENTENCES]:
+        needs = filter(None, (simulation.need(name, stage) for stage in STAGE_NAMES))
+        sentences = " ".join(map(_sentence, needs))
+        yield Paragraph(f"{name} against {simulation.control}: {sentences}", "lead")
+
+
+def _sentence(need: Need) -> str:
+    test = "An A/B test" if need.stage == "ab" else "Interleaving"
+    if need.verdict is not None:
+        test += f" on {need.metric}" if need.stage == "ab" else ""
+        return (
+            f"{test} needs about {rounded(need.verdict.users)} users and "
+            f"{counted(need.verdict.days, 'day')} to find {need.favours} better."
+        )
+    if need.least is not None:
+        return f"{test} needs over {rounded(need.least.users)} users, if it can tell them apart."
+    return f"{test} cannot tell them apart: users do the same under both."
+
+
+def plan_table(simulation: "Simulation") -> Table:
+    best = (simulation.need(name, stage) for name in simulation.candidates for stage in STAGE_NAMES)
+    title = f"Simulated need for a verdict, at {simulation.daily_users:,.0f} new users a day"
+    return need_table(title, list(filter(None, best)))
+
+
+def need_table(title: str, needs: Sequence[Need]) -> Table:
+    rows = []
+    for need in needs:
+        if need.verdict and need.least and need.most:
+            span = f"{rounded(need.least.users)} to {rounded(need.most.users)}"
+            cost = [rounded(need.verdict.users), span, f"{need.verdict.days:,}"]
+        elif need.least:
+            cost = [f"over {rounded(need.least.users)}", "", f"at least {need.least.days:,}"]
+        else:
+            cost = ["no difference", "", ""]
+        design = STAGE_NAMES[need.stage]
+        rows.append([need.treatment, design, need.metric, need.favours or "unclear", *cost])
+    header = ["candidate", "test", "measure", "favours", "users", "range", "days"]
+    return Table(title, header, rows, text_columns=4)
+
+
+def plan_notes(simulation: "Simulation") -> Iterator[Paragraph]:
+    yield Paragraph(
+        "With that many users, a test that is looked at daily reaches its verdict 80% of the time. "
+        "The range is the simulation's own noise: more --users narrows it, and may settle what is "
+        "unclear. Give your traffic with --daily-users.",
+        "note",
+    )
+
+
+def outcomes(simulation: "Simulation") -> Iterator[Part]:
+    rows = [
+        [
+            STAGE_NAMES[stage],
+            test.treatment,
+            test.metric,
+            {"treatment": "better", "control": "worse"}.get(test.decision, test.decision),
+            "" if test.difference is None else f"{test.difference:+.4f}",
+            "" if test.low is None else f"{test.low:+.4f} to {test.high:+.4f}",
+        ]
+        for stage, analysis in simulation.stages.items()
+        for test in analysis.comparisons
+    ]
+    yield Table(
+        f"One simulated run: {simulation.users:,} users and {counted(simulation.days, 'day')} "
+        f"a stage, against {simulation.control}",
+        ["test", "candidate", "measure", "verdict", "difference", "95% interval"],
+        rows,
+        text_columns=4,
+    )
+    if "ab" not in simulation.stages and any(need.stage == "ab" for need in simulation.plan):
+        yield Paragraph("No candidate beat the control in interleaving, so no A/B test was run.")
+
+
+def bias_parts(simulation: "Simulation") -> Iterator[Part]:
+    if simulation.bias:
+        yield Table(
+            "Bias audit: the second ranker's share of simulated random clicks (50% is fair)",
+            [
+                "method",
+                "abcd against bcda",
+                f"{simulation.control} against {simulation.candidates[0]}",
+            ],
+            [[b.method, _share(b.shifted_lists), _share(b.own_lists)] for b in simulation.bias],
+        )
+
+
+def _share(share: Share) -> str:
+    return f"{'biased: ' if share.biased else ''}{share.share:.1%} ± {share.margin:.1%}"
+
+
+def rounded(users: float) -> str:
+    """Two figures, which is more than a simulation knows."""
+    return f"{float(f'{users:.2g}'):,.0f}"
