@@ -93,6 +93,12 @@ def test_blank_and_rare_values_keep_their_queries(table):
     assert (sizes["(blank)"], sizes["(41 others)"], sum(sizes.values())) == (10, 41, 100)
 
 
+def test_spaces_and_the_encoding_of_accents_make_no_new_slice(table):
+    shop = pl.Series(np.resize(["caf\u00e9", " cafe\u0301 "], len(table)))
+    result = rl.evaluate(table.with_columns(shop=shop), score="old", by="shop")
+    assert [part.value for part in result.slices if part.by == "shop"] == ["caf\u00e9"]
+
+
 def test_a_column_that_varies_within_a_query_cannot_slice(table):
     with pytest.raises(rl.InputError, match="several values within query '0'"):
         rl.evaluate(table, score="old", by="twin")

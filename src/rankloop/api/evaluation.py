@@ -1,5 +1,6 @@
 """`rl.evaluate`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,13 +56,13 @@ def evaluate(
         by: Columns that describe queries, to slice the result by.
         query, doc, label, label_kind, ignore: As in `rankloop.read`.
     """
-    is_trec = qrels is not None or bool(run)
+    is_trec = qrels is not None or any(by_name(run))
     names = _listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
     names = [metric.name for metric in parse_metrics(names)]
     rules = find_convention(convention or ("trec" if is_trec else "rankloop"), relevant_from)
     if is_trec:
         table_options = (score, position, by, query, doc, label, label_kind, ignore)
-        if data is not None or list(by_name(model)) or any(table_options):
+        if data is not None or any(by_name(model)) or any(table_options):
             raise InputError(
                 "TREC files are evaluated on their own: a table, models and columns do not go "
                 "with --qrels and --run. Give one or the other."
@@ -99,13 +100,16 @@ def _evaluate_trec(
     convention: Convention,
     control: str | None,
 ) -> Evaluation:
-    if qrels is None or not run:
+    if qrels is None or not any(by_name(run)):
         raise InputError("TREC judgments and runs go together. Give both --qrels and --run.")
     paths: dict[str, PathLike] = {}
     for name, path in by_name(run):
-        if name is None:
-            raise InputError(f"Cannot read a {type(path).__name__} as a TREC run. Give a path.")
-        paths[free_name(name, paths)] = path
+        paths[free_name(str(name), paths)] = path
+    if not all(isinstance(path, str | os.PathLike) for path in (qrels, *paths.values())):
+        raise InputError(
+            "qrels and run take the paths of TREC files. For rows in memory, pass one table with "
+            "query_id, label and score columns as the first argument."
+        )
     with track(f"Reading {Path(qrels).name}"):
         judgments = read_qrels(qrels)
         runs = {name: read_run(path) for name, path in _control_first(paths, control).items()}

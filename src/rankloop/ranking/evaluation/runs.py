@@ -70,6 +70,8 @@ def evaluate_runs(
 
 def _once(rows: pl.DataFrame, value: str) -> pl.DataFrame:
     """Each query's documents once, at their highest value."""
+    if rows.select("query", "doc").hash_rows().n_unique() == rows.height:
+        return rows
     return rows.group_by("query", "doc", maintain_order=True).agg(pl.col(value).max())
 
 

@@ -5,7 +5,8 @@ import polars as pl
 
 from rankloop.core.arrays import Ints, Mask
 from rankloop.core.data import RankingData
-from rankloop.core.errors import InputError
+from rankloop.core.errors import InputError, quoted
+from rankloop.readers.cells import as_text
 
 Groups = list[tuple[str, Ints]]
 """Each group's name and its queries."""
@@ -31,9 +32,7 @@ def by_training(seen: Mask) -> Groups:
 
 def by_column(data: RankingData, name: str, column: pl.Series) -> Groups:
     """A group for each value. Many numbers go into ranges, and the rarest texts into one."""
-    values = _one_per_query(
-        data, name, column.fill_nan(None) if column.dtype.is_float() else column
-    )
+    values = _one_per_query(data, name, _tidied(column))
     frame = values.to_frame("value").with_row_index("query").drop_nulls()
     if values.dtype.is_numeric() and frame["value"].n_unique() > _MOST_GROUPS:
         key = (pl.col("value").rank("min").cast(pl.Int64) - 1) * _RANGES // pl.len()
@@ -53,14 +52,24 @@ def by_column(data: RankingData, name: str, column: pl.Series) -> Groups:
     return [*groups, ("(blank)", np.flatnonzero(values.is_null().to_numpy()))]
 
 
+def _tidied(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        return column
+    return as_text(column).str.strip_chars().str.normalize("NFC").replace("", None)
+
+
 def _one_per_query(data: RankingData, name: str, column: pl.Series) -> pl.Series:
     differs = column.ne_missing(column.gather(np.repeat(data.offsets[:-1], data.sizes)))
     if differs.any():
-        query = int(np.searchsorted(data.offsets, differs.arg_true()[0], side="right")) - 1
+        row = differs.arg_true()[0]
+        query = int(np.searchsorted(data.offsets, row, side="right")) - 1
+        two = quoted(as_text(column.gather([int(data.offsets[query]), row])).fill_null(""))
         raise InputError(
             f"{data.origin.name}: column {name!r} has several values within query "
-            f"{data.query_ids[query]!r}. Metrics are of whole queries, so give --by a column "
-            "that describes the query, such as its country or device."
+            f"{data.query_ids[query]!r} ({two}). Metrics are of whole queries, so give --by a "
+            "column that describes the query, such as its country or device."
         )
     return column.gather(data.offsets[:-1])
 

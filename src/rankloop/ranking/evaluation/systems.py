@@ -68,9 +68,9 @@ def gather_systems(
 
     found = dict(find_positions(data, name) for name in positions)
     inputs += [f"Ranked by {name!r}, lowest first." for name in found]
-    by_score = dict(find_scores(data, name) for name in scores)
-    inputs += [f"Ranked by {name!r}, highest first." for name in by_score]
-    found |= by_score
+    for name, values in dict(find_scores(data, name) for name in scores).items():
+        found[free_name(name, found)] = values
+        inputs.append(f"Ranked by {name!r}, highest first.")
     seen = {}
     for wanted, ranker in opened:
         is_array = isinstance(ranker, np.ndarray)
@@ -92,7 +92,10 @@ def by_name(given: Any) -> Iterator[tuple[str | None, Any]]:
         paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in items]
         uses = Counter(path.name for path in paths if path)
         for item, path in zip(items, paths, strict=True):
-            yield path and (path.name if path.name and uses[path.name] == 1 else str(path)), item
+            if path is None:
+                yield None, item
+            else:
+                yield path.name if path.name and uses[path.name] == 1 else str(path), item
 
 
 def free_name(name: str, taken: Mapping[str, object]) -> str:

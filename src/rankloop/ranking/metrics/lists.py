@@ -46,8 +46,8 @@ class Judgments:
         doc_ids: pl.Series | None = None,
         judged: Mask | None = None,
     ) -> None:
-        self.labels: Floats = np.require(labels, np.float64, "CW")
-        self.offsets: Ints = np.require(offsets, np.int64, "CW")
+        self.labels: Floats = np.require(labels, np.float64, ["C", "W"])
+        self.offsets: Ints = np.require(offsets, np.int64, ["C", "W"])
         self.convention = find_convention(convention)
         self.doc_ids = doc_ids
         self.judged = judged
@@ -169,7 +169,7 @@ def _comparable(scores: ArrayLike, returned: Mask | None, convention: Convention
     if convention.float32:
         with np.errstate(over="ignore"):
             scores = np.asarray(scores).astype(np.float32)
-    values = np.require(scores, np.float64, "CW")
+    values = np.require(scores, np.float64, ["C", "W"])
     if returned is not None:
         return np.where(returned, np.fmax(values, np.finfo(np.float64).min), -np.inf)
     return np.fmax(values, -np.inf) if np.isnan(values).any() else values
