@@ -25,7 +25,8 @@ def summarise(evaluation: "Evaluation") -> list[Part]:
 
 
 def metric_table(evaluation: "Evaluation") -> Table:
-    title = f"Means over {counted(evaluation.queries, 'query')}, with 95% intervals"
+    caveat = ", training queries included" if any(evaluation.seen_queries.values()) else ""
+    title = f"Means over {counted(evaluation.queries, 'query')}{caveat}, with 95% intervals"
     names, systems = list(evaluation.queries_by_metric), evaluation.systems
     # The longer side goes down the page, so that the table fits a terminal.
     if len(systems) > len(names):
