@@ -48,11 +48,23 @@ def judgments():
     )
 
 
+def small_model(source, ranker="auto", **options):
+    count = {"linear": None, "xgboost": "n_estimators", "catboost": "iterations"}
+    params = {name: 30} if (name := count.get(ranker, "num_iterations")) else {}
+    return rl.train(source, ranker=ranker, params=params, early_stopping=False, folds=2, **options)
+
+
+@cache
+def case_model(path):
+    return small_model(path)
+
+
 @cache
 def trained(**options):
     """A model, and its training rows with awkward values strewn among their numbers."""
     table = judgments()
-    model = rl.train(table, **options)
+    # Only the default model is of full size.
+    model = small_model(table, **options) if options else rl.train(table, folds=2)
     assert model.features == table.columns[2:]
     rows, random = read_features(table, model.schema)[:400].copy(), np.random.default_rng(0)
     strewn = random.random((400, TEXT)) < 0.2
@@ -100,7 +112,7 @@ def test_linear_and_pca_models_go_to_onnx_and_are_refused_elsewhere(request, tmp
 @pytest.mark.parametrize("ranker", ["auto", "linear"])
 def test_a_model_of_text_alone_goes_to_onnx(request, tmp_path, ranker):
     table = judgments().select("query_id", "label", "kind")
-    model = rl.train(table, ranker=ranker)
+    model = small_model(table, ranker)
     export = rl.export(model, "onnx", tmp_path / "m")
     codes = [[export.categories["kind"].get(kind, np.nan)] for kind in table["kind"]]
     assert_same(target_scores(request, export, np.float32(codes)), model.score(table))
@@ -108,17 +120,26 @@ def test_a_model_of_text_alone_goes_to_onnx(request, tmp_path, ranker):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("case", ["missing_values", "feature_names", "categories"])
-def test_cases(request, cli, cases, tmp_path, case, format):
-    table = pl.read_csv(cases / f"{case}.csv", null_values="NULL")
-    cli("train", cases / f"{case}.csv", "--out", tmp_path / "model")
-    export = rl.export(tmp_path / "model", format, tmp_path / "m")
+def test_cases(request, cases, tmp_path, case, format):
+    table = pl.read_csv(cases / f"{case}.csv", null_values=["NULL", "null", "NA"])
+    model = case_model(cases / f"{case}.csv")
+    export = rl.export(model, format, tmp_path / "m")
     assert sorted(export.features) == sorted(table.columns[3:])
     coded = table.with_columns(
         pl.col(name).replace_strict(codes, default=None)
         for name, codes in export.categories.items()
     )
     rows = coded.select(export.features).to_numpy().astype(np.float32)
-    expected = rl.load(tmp_path / "model").score(cases / f"{case}.csv")
+    expected = model.score(cases / f"{case}.csv")
+    assert_same(target_scores(request, export, rows), expected)
+
+
+@pytest.mark.parametrize("options", [{"ranker": "lightgbm"}, {"ranker": "catboost"}], ids=str)
+def test_minus_one_stands_for_a_blank_category(request, tmp_path, options):
+    model, rows = trained(**options)
+    rows = np.clip(rows[np.isnan(rows[:, TEXT])], -1e38, 1e38)
+    expected, rows[:, TEXT] = model.score(rows), -1
+    export = rl.export(model, "opensearch", tmp_path / "m")
     assert_same(target_scores(request, export, rows), expected)
 
 
@@ -127,7 +148,7 @@ def without_blank_categories(rows):
 
 
 def test_opensearch_names_the_features_that_an_older_plugin_would_misread(tmp_path):
-    for options, is_named in [({}, True), ({"missing": "zero"}, False)]:
+    for options, is_named in [({"ranker": "lightgbm"}, True), ({"missing": "zero"}, False)]:
         model, rows = trained(**options)
         rows = without_blank_categories(rows)
         export = rl.export(model, "opensearch", tmp_path / "m")
@@ -138,7 +159,7 @@ def test_opensearch_names_the_features_that_an_older_plugin_would_misread(tmp_pa
 
 
 def test_solr_names_the_features_that_need_a_default_of_nan(solr, tmp_path):
-    for options, is_named in [({}, True), ({"missing": "zero"}, False)]:
+    for options, is_named in [({"ranker": "lightgbm"}, True), ({"missing": "zero"}, False)]:
         model, rows = trained(**options)
         rows = without_blank_categories(rows)
         export = rl.export(model, "solr", tmp_path / "m", name="shop", store="products")
@@ -151,12 +172,12 @@ def test_an_export_that_would_misscore_is_not_written(tmp_path, monkeypatch):
     (tmp_path / "m").write_text("the last export")
     monkeypatch.setattr(solr_thresholds, "SLACK", np.float32(0))
     with pytest.raises(rl.InputError, match="nothing was written"):
-        rl.export(trained()[0], "solr", tmp_path / "m")
+        rl.export(trained(missing="zero")[0], "solr", tmp_path / "m")
     assert (tmp_path / "m").read_text() == "the last export"
 
 
 def test_onnx_lists_its_inputs(tmp_path):
-    model, _ = trained()
+    model, _ = trained(missing="zero")
     rl.export(model, "onnx", tmp_path / "m.onnx")
     metadata = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
     assert json.loads(metadata["features"]) == model.features
@@ -165,7 +186,7 @@ def test_onnx_lists_its_inputs(tmp_path):
 
 def test_the_command(cli, tmp_path):
     folder, out = tmp_path / "model", tmp_path / "shop.json"
-    replace(trained()[0], report=None).save(folder)
+    replace(trained(missing="zero")[0], report=None).save(folder)
     shown = cli("export", folder, "--format", "opensearch", "--out", out).stdout
     assert "_createmodel" in shown and "kind 1" in shown
     assert json.loads(out.read_bytes())["model"]["name"] == "shop"

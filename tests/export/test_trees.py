@@ -60,6 +60,14 @@ def test_opensearch_by_hand():
     ]
 
 
+def test_opensearch_says_where_infinity_is_beyond_it():
+    forest = forest_of([(1, [INF], True, 1.0, 2.0), (2, [3e38], True, 0.0, 4.0)])
+    draft = opensearch.write(forest, SCHEMA, "m")
+    rows = np.float32([[0, 3e38, INF, 0, 0], [0, NAN, -INF, 0, 0]])
+    assert plugin_scores(draft.body, SCHEMA.names, rows).tolist() == [5, 2]
+    assert "infinite value of 'b' would" in draft.warnings[1]
+
+
 def test_rounding_cannot_make_the_lowest_score_negative():
     # These add up to -128 in float64, and to less in float32.
     forest = forest_of([-0.3] * 426 + [-0.2])
@@ -130,7 +138,7 @@ def test_forests_too_large_for_a_search_engine_are_refused(monkeypatch):
     monkeypatch.setattr(plain_trees, "MOST_NODES", 1000)
     for column in (3, 4):
         sets = (column, list(np.arange(CATEGORIES) + 0.5), False, sets, 1.0)
-    with pytest.raises(InputError, match=r"'d', 'kind'.*--ignore"):
+    with pytest.raises(InputError, match=r"'d', 'kind'.*max_cat_threshold"):
         plain_trees.plain_trees(forest_of([sets]), SCHEMA)
     with pytest.raises(InputError, match="fewer or smaller trees"):
         plain_trees.plain_trees(forest_of([1.0] * 1001), SCHEMA)

@@ -17,7 +17,7 @@ from rankloop.core.errors import quoted
 from rankloop.core.schema import Schema
 from rankloop.ranking.export.plain_trees import Split, Tree, plain_trees
 from rankloop.ranking.export.result import Draft
-from rankloop.ranking.export.splits import missing_differs_from_zero
+from rankloop.ranking.export.splits import cuts_by_column, missing_differs_from_zero
 from rankloop.ranking.forest import Forest
 
 LARGEST = np.finfo(np.float32).max
@@ -33,12 +33,16 @@ def write(forest: Forest, schema: Schema, name: str) -> Draft:
         "type": "model/xgboost+json",
         "definition": json.dumps(definition, separators=(",", ":"), ensure_ascii=False),
     }
+    warnings = [_missing_warning(missing_differs_from_zero(forest, schema))]
+    columns = cuts_by_column(forest.nodes)
+    if endless := [schema.names[c] for c, cuts in columns.items() if cuts[-1] == np.inf]:
+        warnings.append(f"An infinite value of {quoted(endless)} would not score as in the model.")
     return Draft(
         json.dumps({"model": {"name": name, "model": model}}).encode(),
         usage="POST it to _ltr/_featureset/SET/_createmodel, where SET has a feature named after "
         f"each of the model's: {quoted(schema.names)}.",
         score_offset=offset,
-        warnings=(_missing_warning(missing_differs_from_zero(forest, schema)),),
+        warnings=tuple(warnings),
     )
 
 

@@ -118,7 +118,8 @@ class _Builder:
             if names := [self.schema.names[column] for column in columns]:
                 remedy = (
                     f"It has no test for a set of values, so the splits on {quoted(names)} need "
-                    "many copies of their branches. Train with --ignore for some of them"
+                    "many copies of their branches. Train with --param max_cat_threshold=4, which "
+                    "keeps the sets small, or with --ignore for some of those features"
                 )
             else:
                 remedy = "Train fewer or smaller trees with --param"
