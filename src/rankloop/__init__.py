@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rankloop.api.analysis import agreement as agreement
     from rankloop.api.analysis import analyze as analyze
     from rankloop.api.auditing import audit as audit
     from rankloop.api.evaluation import evaluate as evaluate
@@ -27,6 +28,7 @@ _HOMES = {
     "Model": "ranking.model",
     "Page": "online.interleaving",
     "RankingData": "core.data",
+    "agreement": "api.analysis",
     "analyze": "api.analysis",
     "assign": "online.experiments",
     "audit": "api.auditing",
