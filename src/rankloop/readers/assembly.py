@@ -16,10 +16,7 @@ from rankloop.readers.roles import Request
 
 def whole_column(pieces: Sequence[Piece], name: str) -> pl.Series:
     """A kept column, or a feature that is no number, in input order."""
-    cells = (
-        piece.rest.frame.get_column(name, default=None) if piece.rest.frame.width else None
-        for piece in pieces
-    )
+    cells = (piece.rest.frame.get_column(name, default=None) for piece in pieces)
     frames = [
         pl.repeat(None, len(piece.queries), eager=True) if column is None else column
         for piece, column in zip(pieces, cells, strict=True)
@@ -58,9 +55,14 @@ class Features:
             names.sort(key=lambda name: int(name) if name.isdecimal() else -1)
         numeric = {name for piece in pieces for name in piece.names}
         held = {name for piece in pieces for name in piece.rest.frame.columns}
-        for name in names:
-            if name in held and name not in numeric:
+        for name in filter(held.__contains__, names):
+            if name not in numeric:
                 self._add_text(pieces, name, request.is_a_feature(name))
+            elif any(name in p.rest.frame.columns and name not in p.names for p in pieces):
+                raise InputError(
+                    f"{parts[0].name}: {name!r} mixes numbers with lists or dates. "
+                    "Give it one kind of value, or drop it with --ignore."
+                )
         self.schema = Schema(tuple(n for n in names if n not in self.left_out), self._values)
         for part in parts:
             _require_in(part, self.schema.names)

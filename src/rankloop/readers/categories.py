@@ -35,11 +35,13 @@ def recoded(codes: Block, old: tuple[str, ...], new: tuple[str, ...]) -> Block:
 
 def first_stray(cells: pl.Series) -> int | None:
     """In a column that is meant to hold numbers, the first row that does not."""
+    if not cells.str.contains(r"\d").any():
+        return None
     counts = cells.drop_nulls().rename("value").value_counts()
     is_word = not_numbers(counts["value"])
     words, numbers = (counts["count"].filter(mask).sum() for mask in (is_word, ~is_word))
     with_units = counts["value"].str.contains(_WITH_UNIT).sum()
-    is_numeric = numbers > words or (with_units > _FEW and 2 * with_units > len(counts))
+    is_numeric = numbers >= words or (with_units > _FEW and 2 * with_units > len(counts))
     if not words or not is_numeric:
         return None
     return int(cells.is_in(counts["value"].filter(is_word).implode()).arg_true()[0])

@@ -61,7 +61,7 @@ def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
     """A column as Float64, or an error that names the first cell that is not a number."""
     column = batch.frame[name]
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        text = as_text(column)
+        text = as_text(column).str.replace("(?i)^yes$", "1").str.replace("(?i)^no$", "0")
         alone = replace(batch, frame=text.to_frame())
         column = CellTypes().apply(alone).frame.to_series()
         if column.dtype == pl.String:
@@ -87,25 +87,30 @@ class CellTypes:
 
     def plain_numbers(self) -> set[str]:
         """The columns that a format's own, faster, number parser may take from here on."""
-        if "," in self._marks:
-            return set()
-        return {name for name, dtype in self._types.items() if dtype == pl.Float64}
+        return set() if "," in self._marks else self._settled()
 
     def apply(self, batch: Loaded) -> Loaded:
-        columns = batch.frame.get_columns()
-        words = [c for c in columns if c.dtype == pl.String and not self._is_skipped(c.name)]
-        undecided = [column for column in words if not self._stays_text(column.name)]
+        frame, settled = batch.frame, self._settled()
+        columns = [
+            frame[name]
+            for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
+            if not (self._is_skipped(name) or (name in settled and isinstance(dtype, pl.Float64)))
+        ]
+        undecided = [c for c in columns if c.dtype == pl.String and not self._stays_text(c.name)]
         if undecided and not self._marks:
             self._marks = _decimal_marks(undecided)
-        typed = [self._typed(column, batch) for column in columns]
-        return replace(batch, frame=pl.DataFrame({column.name: column for column in typed}))
+        typed = [self._typed(column, batch).alias(column.name) for column in columns]
+        return replace(batch, frame=frame.with_columns(typed))
+
+    def _settled(self) -> set[str]:
+        return {name for name, dtype in self._types.items() if isinstance(dtype, pl.Float64)}
 
     def _stays_text(self, name: str) -> bool:
         return self._types.get(name) == pl.String or self._is_text(name)
 
     def _typed(self, column: pl.Series, batch: Loaded) -> pl.Series:
         name, dtype = column.name, column.dtype
-        if self._is_skipped(name) or dtype.is_nested():
+        if dtype.is_nested():
             return column
         if self._stays_text(name) or dtype in (pl.Categorical, pl.Enum):
             column = as_text(column)

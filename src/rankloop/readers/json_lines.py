@@ -1,7 +1,7 @@
 """JSON Lines, and a JSON array of objects."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,32 +9,48 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
-from rankloop.readers.limits import check_width
+from rankloop.readers.columns import is_id
+from rankloop.readers.limits import check_density, check_width
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.streams import TextFile
 
 
 def read_json_lines(file: TextFile) -> Iterator[Loaded]:
     if file.head.lstrip().startswith(b"["):
-        records = _decoded(file.name, b"".join(file), 1)
+        text = b"".join(file)
+        records = _decoded(file.name, text, 1)
+        _check_keys(file.name, text, len(records))
         places = np.arange(len(records)) + 1
-        table = _frame(file.name, records)
+        table = _frame(file.name, dict(enumerate(records, 1)), "record")
         yield Loaded(table, file.name, tuple(file.notes), places, "record", has_types=True)
         return
     line = 1
     for chunk in file:
         lines = chunk.count(b"\n")
+        _check_keys(file.name, chunk, lines)
         frame, places = None, np.arange(lines) + line
         with suppress(pl.exceptions.PolarsError, ValueError, RecursionError):
             frame = _parsed(chunk)
-        if frame is None or frame.height != lines:
+        if frame is None or frame.height != lines or _may_be_rounded(frame):
             # Python's parser names the line at fault, and takes the NaN that Python writes.
             texts = {n: t for n, t in enumerate(chunk.split(b"\n"), line) if _is_record(t)}
-            frame = _frame(file.name, [_decoded(file.name, t, n) for n, t in texts.items()])
+            records = {n: _decoded(file.name, text, n) for n, text in texts.items()}
+            frame = _frame(file.name, records, "line")
             places = np.array(list(texts), np.int64)
-        check_width(file.name, frame.width)
         yield Loaded(frame, file.name, tuple(file.notes), places, "line", has_types=True)
         line += lines
+
+
+def _check_keys(name: str, text: bytes, rows: int) -> None:
+    """Each key becomes a whole column, so they are counted before any is made."""
+    keys = pl.Series([text.decode()]).str.extract_all(r'"[^"\n]*[^"\\]"\s*:')[0]
+    check_width(name, keys.n_unique())
+    check_density(name, rows * keys.n_unique(), len(keys))
+
+
+def _may_be_rounded(frame: pl.DataFrame) -> bool:
+    """Whether one fraction in a column may have turned its long ids into floats."""
+    return any(c.dtype == pl.Float64 and is_id(c.name) and (c.abs() >= 2**53).any() for c in frame)
 
 
 def _is_record(line: bytes) -> bool:
@@ -60,26 +76,40 @@ def _in_order(frame: pl.DataFrame, record: Any) -> pl.DataFrame:
 
 def _decoded(name: str, text: bytes, line: int) -> Any:
     try:
-        return json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
+        return json.loads(
+            text,
+            parse_int=lambda digits: digits if len(digits) > 15 else int(digits),
+            parse_constant=lambda word: None if word == "NaN" else word,
+        )
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
-        reason = getattr(error, "msg", "nested too deeply, or a number is too long")
+        reason = getattr(error, "msg", "nested too deeply")
         raise InputError(
             f"{name}, line {line} is not valid JSON ({reason}). "
             "Write one whole object on each line."
         ) from error
 
 
-def _frame(name: str, records: list[Any]) -> pl.DataFrame:
-    if not all(isinstance(record, dict) for record in records):
-        raise InputError(f"{name} holds JSON that is not an object. Write each row as one.")
+def _frame(name: str, records: Mapping[int, Any], unit: str) -> pl.DataFrame:
+    for place, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"{name}, {unit} {place} is not an object. Write each row as one.")
     if not records:
         return pl.DataFrame()
-    text = "\n".join(map(json.dumps, records)).encode()
     try:
-        return _parsed(text)
+        return _parsed("\n".join(map(json.dumps, records.values())).encode())
     except pl.exceptions.PolarsError as error:
+        cause = _first_misfit(records, unit) or f" is not a table ({str(error).splitlines()[0]})"
         raise InputError(
-            f"{name} is not a table ({str(error).splitlines()[0]}). "
-            "Give each key the same kind of value in every row."
+            f"{name}{cause}. Give each key the same kind of value in every row."
         ) from error
+
+
+def _first_misfit(records: Mapping[int, Any], unit: str) -> str | None:
+    kinds: dict[str, type] = {}
+    for place, record in records.items():
+        for key, value in record.items():
+            kind = float if type(value) in (int, str) else type(value)
+            if value is not None and kinds.setdefault(key, kind) is not kind:
+                return f", {unit} {place}: {key!r} holds {json.dumps(value)[:60]}, unlike above"
+    return None

@@ -64,9 +64,10 @@ class _Reader:
             columns = np.zeros((self.highest + 1, height))
             cells = indices[part] * height + np.repeat(np.arange(height), np.diff(bounds))
             columns.reshape(-1)[cells] = values[part]
-            frame = front[start : start + step].hstack(
-                [pl.Series(name, columns[int(name)]) for name in names]
-            )
+            frame = front[start : start + step]
+            if names:
+                features = pl.from_numpy(columns[self.lowest :].T, names, orient="row")
+                frame = frame.hstack(features)
             places = rows[start : start + step, scanner.LINE]
             yield Loaded(frame, self.file.name, tuple(self.file.notes), places, "line", True)
 
@@ -119,13 +120,7 @@ class _Reader:
                 f"{limits.HIGHEST_LETOR_INDEX:,}. Number the features from 1 without gaps."
             )
         self.values += len(indices)
-        cells = (self.rows + len(rows)) * self.highest
-        if cells > max(limits.FREE_LETOR_CELLS, limits.LETOR_CELLS_PER_VALUE * self.values):
-            raise InputError(
-                f"{self.file.name} is too sparse: it would fill over {cells:,} cells, and writes "
-                f"fewer than 1 in {limits.LETOR_CELLS_PER_VALUE}. Drop its rarest features, and "
-                "number the rest without gaps."
-            )
+        limits.check_density(self.file.name, (self.rows + len(rows)) * self.highest, self.values)
         # Indices that rise along each line cannot repeat, and they nearly always do rise.
         ends = rows[:, scanner.VALUES_END]
         if not np.isin(np.flatnonzero(indices[1:] <= indices[:-1]) + 1, ends).all():

@@ -4,11 +4,12 @@ from rankloop.core.errors import InputError
 
 MOST_COLUMNS = 20_000
 HIGHEST_LETOR_INDEX = 10_000
+MOST_SHEET_CELLS = 50_000_000
 LONGEST_LINE = 64 * 2**20
 
-# A LETOR file becomes a dense block. A large one must write at least one cell in so many.
-FREE_LETOR_CELLS = 100_000_000
-LETOR_CELLS_PER_VALUE = 50
+# LETOR and JSON may omit cells, and become dense. A large table must write one cell in so many.
+FREE_CELLS = 100_000_000
+CELLS_PER_VALUE = 50
 
 # A compressed file may expand to the greater of this size and so many times its own.
 FREE_EXPANSION = 256 * 2**20
@@ -20,6 +21,14 @@ def check_width(name: str, columns: int) -> None:
         raise InputError(
             f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
             "Keep fewer columns, with one row per line."
+        )
+
+
+def check_density(name: str, cells: int, values: int) -> None:
+    if cells > max(FREE_CELLS, CELLS_PER_VALUE * values):
+        raise InputError(
+            f"{name} is too sparse: it would fill over {cells:,} cells, and writes fewer than 1 in "
+            f"{CELLS_PER_VALUE}. Drop its rarest features, and leave no gaps in their numbers."
         )
 
 

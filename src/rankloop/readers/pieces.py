@@ -12,9 +12,12 @@ from rankloop.core.progress import track
 from rankloop.readers.cells import as_text, numbers_of
 from rankloop.readers.columns import match_names
 from rankloop.readers.features import encode, to_block
+from rankloop.readers.limits import check_width
 from rankloop.readers.loaded import Loaded, first_true
 from rankloop.readers.roles import Request, Roles, assign_roles
 from rankloop.readers.tables import Source, name_of, read_batches
+
+_NUMBERS = {pl.Float64, pl.Boolean}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,7 @@ def _read_parts(sources: Sequence[Source], request: Request, words: set[str]) ->
             for batch in _batches(source, request, words, first):
                 if roles is None or not columns.keys() >= set(batch.frame.columns):
                     columns |= dict.fromkeys(batch.frame.columns)
+                    check_width(name, len(columns))
                     roles = assign_roles(list(columns), request, name)
                 pieces.append(_piece(batch, roles, request))
                 advance(batch.frame.height)
@@ -94,7 +98,7 @@ def _batches(
 
 
 def _piece(batch: Loaded, roles: Roles, request: Request) -> Piece:
-    columns = {column.name: column for column in batch.frame.get_columns()}
+    columns = dict(zip(batch.frame.columns, batch.frame.get_columns(), strict=True))
     rows = batch.frame.height
     queries = _ids(columns.get(roles.query), rows)
     if queries.has_nulls():
@@ -110,14 +114,13 @@ def _piece(batch: Loaded, roles: Roles, request: Request) -> Piece:
         cells = numbers_of(batch, roles.label, remedy) if roles.label in columns else blank
         labels = cells.to_numpy()
 
-    def filled(names: Sequence[str]) -> list[pl.Series]:
-        return [columns[name] for name in names if name in columns and columns[name].count()]
-
-    features = filled(roles.features)
-    numeric = {c.name: c for c in features if c.dtype.is_numeric() or c.dtype == pl.Boolean}
-    rest = {
-        c.name: c for c in (*filled(roles.kept), *(c for c in features if c.name not in numeric))
-    }
+    # A column with no values here is left for the other pieces to give a type.
+    filled = {name for name, column in columns.items() if column.null_count() < rows}
+    kinds = dict(zip(columns, map(type, batch.frame.dtypes), strict=True))
+    features = [name for name in roles.features if name in filled]
+    numeric = {name: columns[name] for name in features if kinds[name] in _NUMBERS}
+    rest = {name: columns[name] for name in roles.kept if name in filled}
+    rest |= {name: columns[name] for name in features if name not in numeric}
     if request.schema is None:
         names, numbers = tuple(numeric), to_block(list(numeric.values()), rows)
     else:

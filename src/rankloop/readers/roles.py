@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from rankloop.core.errors import InputError, quoted
 from rankloop.core.schema import Schema
 from rankloop.readers.columns import (
     DOC_NAMES,
@@ -78,13 +79,21 @@ def assign_roles(names: Sequence[str], request: Request, source: str) -> Roles:
         found = (find_column(names, (), given=name, flag=flag, source=source) for name in wanted)
         return [name for name in found if name is not None]
 
+    if (len(names) == 1 and len(names[0].split()) > 2) or names[1:2] == ["Q0"]:
+        raise InputError(
+            f"{source} does not start with the names of a table's columns, but with "
+            f"{quoted(name[:60] for name in names)}. Separate columns with commas or tabs. "
+            "Give TREC files to `evaluate` as --qrels and --run."
+        )
     ignored = [column for name in request.ignore for column in named(names, name)]
     chosen = [name for name in (request.query, request.doc, request.label) if name is not None]
     free = [name for name in names if name not in ignored and not named(chosen, name)]
 
     def role(usual: Sequence[str], name: str | None, flag: str, required: bool) -> str | None:
         others = [column for column in free if not request.is_a_feature(column)]
-        among = names if name is not None else others if _has(others, usual) else free
+        # An id can be a feature as well, and a label cannot.
+        unnamed = others if usual is LABEL_NAMES or _has(others, usual) else free
+        among = unnamed if name is None else names
         return find_column(among, usual, given=name, flag=flag, source=source, required=required)
 
     query = role(QUERY_NAMES, request.query, "--query", required=True)

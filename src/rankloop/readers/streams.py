@@ -10,7 +10,7 @@ from pathlib import Path
 from rankloop.core.errors import InputError
 from rankloop.readers import limits
 
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 8 * 2**20
 _GZIP = b"\x1f\x8b"
 
 

@@ -102,10 +102,11 @@ def read_batches(
     """
     types = CellTypes(cache(text), cache(skip))
     for batch in verbatim_batches(source, types.plain_numbers):
-        columns = flattened(batch.frame.get_columns())
-        columns = [column for column in columns if column.count() or not is_nameless(column.name)]
-        names = column_names(batch.name, [column.name for column in columns])
-        frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+        frame = flattened(batch)
+        for name in filter(is_nameless, frame.columns):
+            if not frame[name].count():
+                frame.drop_in_place(name)
+        frame.columns = column_names(batch.name, frame.columns)
         yield types.apply(replace(batch, frame=frame))
 
 
@@ -147,11 +148,20 @@ def _batches_by_format(source: Source, numbers: Callable[[], set[str]]) -> Itera
     return without_padding(read_delimited(file, numbers))
 
 
-def flattened(columns: Sequence[pl.Series], prefix: str = "") -> list[pl.Series]:
+def flattened(batch: Loaded) -> pl.DataFrame:
+    """A new frame, with a column named `outer.inner` for each value of a nested object."""
+    if not any(isinstance(dtype, pl.Struct) for dtype in batch.frame.dtypes):
+        return batch.frame.clone()
+    columns = _leaves(batch.frame.get_columns())
+    names = column_names(batch.name, [column.name for column in columns])
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def _leaves(columns: Sequence[pl.Series], prefix: str = "") -> list[pl.Series]:
     flat = []
     for column in columns:
         if column.dtype == pl.Struct:
-            flat += flattened(column.struct.unnest().get_columns(), f"{prefix}{column.name}.")
+            flat += _leaves(column.struct.unnest().get_columns(), f"{prefix}{column.name}.")
         else:
             flat.append(column.alias(prefix + column.name) if prefix else column)
     return flat

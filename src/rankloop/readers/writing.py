@@ -1,6 +1,7 @@
 """Writes a table's own rows again: some of them, with fewer columns, or with more."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -76,47 +77,56 @@ class _Table:
     def batches(self) -> Iterator[Loaded]:
         for source in self.sources:
             for batch in verbatim_batches(source):
-                columns = batch.frame.get_columns()
-                flat = flattened(columns)
-                if not self.form.nests or self.drop & (
-                    {c.name for c in flat} - {*batch.frame.columns}
+                frame = flattened(batch)
+                if self.form.nests and self.drop.isdisjoint(
+                    {*frame.columns} - {*batch.frame.columns}
                 ):
-                    columns = flat
-                columns = [c for c in columns if c.name.strip() not in self.drop]
+                    frame = batch.frame
+                columns = [c for c in frame.get_columns() if c.name.strip() not in self.drop]
                 yield replace(batch, frame=pl.DataFrame({c.name: c for c in columns}))
 
     def survey(self) -> tuple[pl.Schema, int]:
         """A first pass, since a later row may bring a new column or need a wider type."""
-        layouts, height, filled = [], 0, set[str]()
+        kinds: dict[str, set[pl.DataType]] = {}
+        height = 0
         for batch in self.batches():
-            types = {column.name: self._type_of(column, batch) for column in batch.frame}
-            layouts.append(pl.DataFrame(schema=types))
-            filled.update(column.name for column in batch.frame if column.count())
             height += batch.frame.height
-        try:
-            schema = pl.concat(layouts, how="diagonal_relaxed").schema
-        except pl.exceptions.PolarsError as error:
-            raise InputError(
-                f"{batch.name} has a column that mixes lists with other values. "
-                "Give each column one kind of value."
-            ) from error
-        shown = {n: kind for n, kind in schema.items() if n in filled or not is_nameless(n)}
-        return pl.Schema(shown), height
+            for column in batch.frame:
+                if column.count():
+                    kinds.setdefault(column.name, set()).add(self._type_of(column, batch))
+                elif not is_nameless(column.name):
+                    kinds.setdefault(column.name, set())
+        return pl.Schema({name: self._common(name, found) for name, found in kinds.items()}), height
+
+    def _common(self, name: str, kinds: set[pl.DataType]) -> pl.DataType:
+        """One type for all of a column's batches: text, if no other keeps every value."""
+        if len(kinds) == 1:
+            return kinds.pop()
+        are_numbers = all(kind.is_numeric() for kind in kinds) and not self._is_id(name)
+        if kinds and (are_numbers or {type(kind) for kind in kinds} in ({pl.Struct}, {pl.List})):
+            with suppress(pl.exceptions.PolarsError):
+                empty = [pl.DataFrame(schema={name: kind}) for kind in sorted(kinds, key=str)]
+                return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+        return pl.String()
+
+    def _is_id(self, name: str) -> bool:
+        return is_id(name) or name in self.ids
 
     def _type_of(self, column: pl.Series, batch: Loaded) -> pl.DataType:
-        kind = column.dtype
-        if not self.form.nests and (kind.is_nested() or kind in (pl.Binary, pl.Duration)):
+        kind, is_parquet = column.dtype, self.form.nests and not self.form.is_text
+        if (
+            kind in (pl.Int128, pl.Object, pl.Struct([]))
+            or (kind in (pl.Binary, pl.Duration) and not is_parquet)
+            or (kind.is_nested() and not self.form.nests)
+        ):
             return pl.String()
         if batch.has_types:
             return kind
-        if not column.count():
-            return pl.Null()
         if kind == pl.Float64:
             values = column.drop_nulls().to_numpy()
             is_whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
             return pl.Int64() if is_whole else kind
-        is_text = is_id(column.name) or column.name in self.ids
-        if kind == pl.String and self.form.has_types and not is_text:
+        if kind == pl.String and self.form.has_types and not self._is_id(column.name):
             for pattern, number in ((_WHOLE, pl.Int64()), (_NUMBER, pl.Float64())):
                 if column.str.contains(pattern).all():
                     return number

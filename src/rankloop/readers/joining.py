@@ -1,0 +1,130 @@
+"""Joins judgments to features that are kept in another table."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.data import RankingData, labels_of, query_of_rows
+from rankloop.core.errors import InputError
+from rankloop.core.schema import Schema
+from rankloop.readers.columns import named
+from rankloop.readers.judgments import Judgments, group_rows, read
+from rankloop.readers.labels import LabelKind
+from rankloop.readers.tables import Source, name_of, read_batches
+from rankloop.readers.trec import read_qrels
+
+
+def join_features(
+    judgments: Judgments,
+    features: Source,
+    *,
+    query: str | None = None,
+    doc: str | None = None,
+    label: str | None = None,
+    label_kind: LabelKind | None = None,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    use: Sequence[str] = (),
+    schema: Schema | None = None,
+) -> RankingData:
+    """The judged rows that have features, matched on query and document.
+
+    Only labels come from `judgments`, which may also be a TREC file with `qrels` in its name.
+    `query` and `doc` name its columns, and those of `features` where it has them too.
+    """
+    judged = _read_judgments(judgments, query, doc, label, label_kind)
+    columns = next(read_batches(features, skip=lambda name: True)).frame.columns
+
+    def if_present(name: str | None) -> str | None:
+        return name if name is not None and named(columns, name) else None
+
+    described = read(
+        features,
+        query=if_present(query),
+        doc=if_present(doc),
+        ignore=(*ignore, *named(columns, label)) if label else ignore,
+        keep=keep,
+        use=use,
+        labels="unused",
+        schema=schema,
+    )
+    wanted, offered = _keys(judged), _keys(described)
+    pairs = wanted.join(offered, on=["query", "doc"], maintain_order="left")
+    if not pairs.height:
+        raise InputError(
+            f"No query and document of {judged.origin.name}, such as {_first(wanted)}, is in "
+            f"{described.origin.name}, which has {_first(offered)}. Write the ids alike in both."
+        )
+    ours, theirs = pairs["row"].to_numpy(), pairs["row_right"].to_numpy()
+    _, offsets = group_rows(pairs["query"])
+    origin = replace(
+        judged.origin,
+        name=f"{judged.origin.name} with {described.origin.name}",
+        left_out=described.origin.left_out,
+        notes=(
+            *judged.origin.notes,
+            *described.origin.notes,
+            *_unmatched(wanted, pairs["row"], judged, "features"),
+            *_unmatched(offered, pairs["row_right"], described, "judgment"),
+        ),
+        absent_is_zero=described.origin.absent_is_zero,
+    )
+    return RankingData(
+        features=described.features[theirs],
+        schema=described.schema,
+        labels=labels_of(judged)[ours],
+        offsets=offsets,
+        query_ids=pairs["query"].gather(offsets[:-1]).alias("query_id"),
+        doc_ids=pairs["doc"].alias("doc_id"),
+        input_rows=np.argsort(np.argsort(judged.input_rows[ours])),
+        kept={name: column.gather(theirs) for name, column in described.kept.items()},
+        origin=origin,
+    )
+
+
+def _read_judgments(
+    source: Judgments, query: str | None, doc: str | None, label: str | None, kind: LabelKind | None
+) -> RankingData:
+    only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    if isinstance(only, str | Path) and _is_qrels(Path(only)):
+        data = read(read_qrels(only).frame, doc="doc", label_kind=kind)
+        return replace(data, origin=replace(data.origin, name=name_of(only)))
+    return read(source, query=query, doc=doc, label=label, label_kind=kind, schema=Schema(()))
+
+
+def _is_qrels(path: Path) -> bool:
+    tables = {".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx"}
+    return "qrel" in path.name.lower() and tables.isdisjoint(map(str.lower, path.suffixes))
+
+
+def _keys(data: RankingData) -> pl.DataFrame:
+    name = data.origin.name
+    if data.doc_ids is None:
+        raise InputError(f"{name} has no document column to join on. Name it with --doc.")
+    keys = pl.DataFrame(
+        {"query": data.query_ids.gather(query_of_rows(data.offsets)), "doc": data.doc_ids}
+    )
+    repeated = keys.filter(keys.is_duplicated() & keys["doc"].is_not_null())
+    if repeated.height:
+        raise InputError(
+            f"{name} has more than one row for {_first(repeated)} ({repeated.height:,} such rows "
+            "in all). Keep one row for each query and document."
+        )
+    return keys.with_row_index("row")
+
+
+def _first(keys: pl.DataFrame) -> str:
+    return f"query {keys['query'][0]!r}, document {keys['doc'][0]!r}"
+
+
+def _unmatched(keys: pl.DataFrame, matched: pl.Series, data: RankingData, lack: str) -> list[str]:
+    alone = keys.filter(~keys["row"].is_in(matched.implode()))
+    if not alone.height:
+        return []
+    return [
+        f"Left out {alone.height:,} of the {data.rows:,} rows of {data.origin.name} for having no "
+        f"{lack}, such as {_first(alone)}."
+    ]

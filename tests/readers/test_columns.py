@@ -1,0 +1,159 @@
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rankloop as rl
+from rankloop.core.data import describe_columns
+from rankloop.core.schema import Schema
+from rankloop.readers.features import align, read_features
+from tests.readers.samples import assert_same, column, refusal, table
+
+
+def roles(header, **options):
+    source = pl.DataFrame({name: [0, 0] for name in header.split(",")})
+    origin = rl.read(source, **options).origin
+    return origin.query, origin.doc, origin.label
+
+
+def test_usual_names_in_any_case_and_spacing():
+    assert roles("Query ID,DOC-ID,Relevance") == ("Query ID", "DOC-ID", "Relevance")
+    assert roles("searchId,product_id,clicked") == ("searchId", "product_id", "clicked")
+    assert roles("a,b,c", query="A", doc="b", label="c") == ("a", "b", "c")
+
+
+def test_the_first_name_wins_and_two_others_are_a_question():
+    assert roles("query,query_id,id,doc_id,rank,label") == ("query_id", "doc_id", "label")
+    assert "'relevance', 'rating'" in refusal("qid,rating,relevance", call=roles)
+    assert "--query" in refusal("qid,query,label", call=roles)
+    assert "--doc" in refusal("qid,item_id,id,label", call=roles)
+    assert roles("qid,rating,relevance", ignore=["rating"])[2] == "relevance"
+    assert roles("qid,rating,relevance", labels="unused")[2] is None
+    assert roles("qid,id,group,label", query="id") == ("id", None, "label")
+
+
+def test_what_is_no_feature_is_left_out_and_said_so():
+    rows = range(30)
+    others = {
+        "user_id": list(rows),
+        "Position": list(rows),
+        "index": list(rows),
+        "clicked": [row % 2 for row in rows],
+        "title": [f"title {row}" for row in rows],
+        "blurb": [f"a long sentence that tells of item {row % 12}" for row in rows],
+        "day": [datetime.date(2024, 1, 1 + row % 3) for row in rows],
+        "written": ["03/04/2024"] * 30,
+        "tags": [["a"]] * 30,
+    }
+    source = table().hstack(pl.DataFrame(others)).with_columns(paid=1, rating=4.5)
+    data = rl.read(source, ignore="CTR")
+    assert data.schema.names == ("bm25", "kind", "in_stock", "paid", "rating")
+    assert set(data.origin.left_out) == {*others, "ctr"}
+    assert "Left out 'title': text with 30 different values" in " ".join(describe_columns(data))
+    wanted = rl.read(source, use=["position", "user_id", "title"])
+    assert column(wanted, "Position") == list(rows)
+    assert column(wanted, "user_id") == [str(row) for row in rows]
+    assert column(wanted, "title") == others["title"]
+
+
+def test_a_misspelt_name_is_refused():
+    for option in ({"ignore": ["bm26"]}, {"keep": ["bm26"]}, {"use": ["bm26"]}, {"label": "bm26"}):
+        assert "'bm26'" in refusal(table(), **option)
+
+
+def test_scores_are_kept_exactly(file):
+    data = rl.read(file("qid,label,Score,b\na,1,1.0000000001,7\nb,1,5,8\na,0,1,9\n"), keep=["b"])
+    assert data.kept["Score"].to_list() == [1.0000000001, 1, 5]
+    assert data.kept["b"].to_list() == [7, 9, 8]
+    assert data.schema.names == ("Score", "b")
+
+
+def test_any_text_may_name_a_column(file):
+    data = rl.read(file("qid,label,*,^a.*$,a b\nq,1,1,2,x\nq,0,3,4,y\n"), keep=["*", "a b"])
+    assert data.features.tolist() == [[1, 2, 0], [3, 4, 1]]
+
+
+@pytest.mark.parametrize("row", [0, 1500, 2999])
+def test_a_stray_word_among_numbers_names_its_line_and_column(row, file, small_batches):
+    source = table(3000).with_columns(pl.col("bm25").cast(pl.String))
+    source[row, "bm25"] = "oops"
+    path = file(source.write_csv())
+    assert f"line {row + 2}: 'bm25' holds 'oops'" in refusal(path)
+    assert f"line {row + 2}: 'bm25' holds 'oops'" in refusal(path, schema=Schema(("bm25",)))
+    assert "bm25" not in rl.read(path, ignore=["bm25"]).schema.names
+
+
+@pytest.mark.parametrize("start", ["01", None])
+def test_a_category_may_start_with_numbers_or_blanks(start, file, small_batches):
+    sizes = [start] * 400 + ["small", "large"] * 300
+    data = rl.read(file(table(1000).with_columns(size=pl.Series(sizes)).write_csv()))
+    assert column(data, "size") == sizes
+
+
+def test_labels_may_be_absent_only_where_that_is_allowed():
+    for source in (table().drop("label"), table().with_columns(label=None)):
+        assert rl.read(source, labels="optional").labels is None
+        assert "label" in refusal(source)
+
+
+@pytest.mark.parametrize("places", [[2, 1, 3, 4], [1, 0, 2, 3], [3, 1, 7, 20]])
+def test_a_rank_that_never_repeats_in_a_query_is_a_question(places):
+    source = pl.DataFrame({"qid": np.repeat(range(5), 4), "rank": places * 5})
+    assert "--label-kind" in refusal(source)
+    assert rl.read(source, label_kind="grade").labels.tolist() == places * 5
+    turned = rl.read(source, label_kind="position").labels
+    assert turned.tolist() == [max(places) - place for place in places] * 5
+
+
+@pytest.mark.parametrize("grades", [[0, 1], [1], [1, 3, 3], [0, 4, 1, 1]])
+def test_ordinary_grades_are_no_question(grades):
+    source = pl.DataFrame({"qid": np.repeat(range(5), len(grades)), "rank": grades * 5})
+    assert rl.read(source).labels.tolist() == grades * 5
+
+
+def test_several_files_are_one_table(file):
+    source = table()
+    second = source[12:].select(reversed(source.columns))
+    second = second.rename({"bm25": "BM25", "query_id": "qid"})
+    data = rl.read([file(source[:12].write_csv()), file(second.write_ndjson(), "b.jsonl")])
+    assert_same(data, rl.read(source))
+    assert "read as one query" in " ".join(data.origin.notes)
+
+
+def test_several_files_must_agree(file):
+    first, second = file(table().write_csv()), file(table().drop("ctr").write_csv(), "b.csv")
+    assert "b.csv lacks 'ctr'" in refusal([first, second])
+    assert "b.csv lacks 'ctr'" in refusal([second, first])
+    assert rl.read([second, first], ignore=["ctr"]).rows == 60
+    assert "twice" in refusal([first, first])
+
+
+def test_every_way_to_a_models_columns_agrees(file):
+    schema = Schema(("kind", "ctr", "bm25"), {"kind": ("toy", "café")})
+    source = table().sort("query_id").with_columns(noise=pl.lit("1,234"))
+    expected = source.select(
+        pl.when(kind="café").then(1.0).otherwise(np.nan), pl.col("ctr").fill_null(np.nan), "bm25"
+    )
+    expected = expected.to_numpy().astype(np.float32)
+    path, whole = file(source.write_csv()), rl.read(source.drop("noise"))
+    for block in (
+        read_features(path, schema),
+        read_features(source.to_pandas(), schema),
+        rl.read(path, schema=schema).features,
+        rl.read(whole, schema=schema).features,
+        align(whole, schema),
+    ):
+        np.testing.assert_array_equal(block, expected)
+
+
+def test_a_models_feature_is_not_taken_for_the_label():
+    assert roles("qid,relevance,rating", schema=Schema(("rating",)))[2] == "relevance"
+    assert roles("qid,rating", schema=Schema(("rating",)), labels="optional")[2] is None
+
+
+def test_data_that_was_read_can_lose_columns_but_not_change_roles():
+    data = rl.read(table())
+    assert rl.read(data) is data
+    assert_same(rl.read(data, ignore=["ctr"]), rl.read(table().drop("ctr")))
+    assert "were chosen when it was read" in refusal(data, label="bm25")
