@@ -36,7 +36,7 @@ def arms(users=400, clicks=None, seed=0, **fields):
     clicks = clicks or {"old": 1.0, "new": 1.0}
     rng, records = np.random.default_rng(seed), []
     for number in range(users):
-        arm, search = list(clicks)[number % len(clicks)], f"ab{number}"
+        arm, search = list(clicks)[number % len(clicks)], f"ab{seed}-{number}"
         time = START + timedelta(days=10 + number / users)
         records.append(Search(search, f"u{number}", ["a", "b"], variant=arm, time=time, **fields))
         for _ in range(rng.poisson(clicks[arm])):

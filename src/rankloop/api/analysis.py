@@ -1,10 +1,13 @@
-"""`rl.analyze`."""
+"""`rl.analyze` and `rl.agreement`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from rankloop.core.files import PathLike
 from rankloop.online.experiments import settings
 from rankloop.online.experiments.result import Analysis
+from rankloop.online.experiments.stage_agreement import StageAgreement, compare_stages
 from rankloop.online.experiments.workflow import analyze_log
 from rankloop.readers.tables import Source
 
@@ -82,6 +85,15 @@ def analyze(
         seed=seed,
     )
     return analyze_log(log, chosen)
+
+
+def agreement(log: PathLike | Sequence[PathLike], *, metrics: Names = ()) -> StageAgreement:
+    """How well stage one foretold stage two, over all the experiments in event folders.
+
+    Stage two is judged by each experiment's first metric, unless one is named.
+    """
+    folders = [log] if isinstance(log, str | os.PathLike) else log
+    return compare_stages(folders, settings.Settings(metrics=_names(metrics)))
 
 
 def _names(names: Names) -> tuple[str, ...]:

@@ -65,10 +65,13 @@ def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], A
     metavar="N",
     help="The most candidates that survive.",
 )
+@click.option("--agreement", is_flag=True, help="Compare the two stages across all experiments.")
 @options.report
 @options.as_json
 @options.seed
-def command(log: tuple[Path, ...], report: Path | None, as_json: bool, **settings: Any) -> None:
+def command(
+    log: tuple[Path, ...], report: Path | None, as_json: bool, agreement: bool, **settings: Any
+) -> None:
     """Give the verdict on an interleaving or A/B log.
 
     LOG is an event folder, a UBI export, a table with a row per engagement (user_id, search_id,
@@ -76,6 +79,10 @@ def command(log: tuple[Path, ...], report: Path | None, as_json: bool, **setting
     """
     refuse_overwriting(report, log)
     with output.progress_bars():
-        analysis = rl.analyze(list(log), **settings)
-    output.tell(analysis.notes)
-    output.show(analysis, as_json=as_json, report=report)
+        result = (
+            rl.agreement(log, metrics=settings["metrics"])
+            if agreement
+            else rl.analyze(list(log), **settings)
+        )
+    output.tell(result.notes)
+    output.show(result, as_json=as_json, report=report)

@@ -73,14 +73,15 @@ class FolderLog:
 
     def stages(self) -> dict[tuple[str | None, str], int]:
         """How many pages each experiment has in each of its stages."""
-        sql = "SELECT experiment, stage, count(*) FROM searches WHERE stage NOTNULL GROUP BY ALL"
-        return {(experiment, stage): pages for experiment, stage, pages in self.db.rows(sql)}
+        rows = self.db.rows("SELECT experiment, stage, count(*) FROM searches GROUP BY ALL")
+        return {(experiment, stage): pages for experiment, stage, pages in rows if stage}
 
     def select(self, experiment: str | None, stage: str) -> None:
         chosen = f"CAST({self.db.bind('experiment', experiment)} AS VARCHAR)"
         self.db.run(f"""
             CREATE VIEW pages AS FROM searches
-            WHERE experiment IS NOT DISTINCT FROM {chosen} AND stage = {self.db.bind("stage", stage)}
+            WHERE stage = {self.db.bind("stage", stage)}
+                AND experiment IS NOT DISTINCT FROM {chosen}
         """)
 
     def slices(self, by: str | None) -> tuple[str, list[str]]:
@@ -107,49 +108,44 @@ class FolderLog:
         """
         db, notes = self.db, []
         source = "acts WHERE search_key IS NOT NULL"
-        orders = (
-            f"acts WHERE search_key IS NULL AND item_key IS NOT NULL AND {among('kind', credited)}"
-        )
-        events, orphans = db.rows("""
-            SELECT count(*), count(*) - count(mark) FROM acts
-            LEFT JOIN (SELECT DISTINCT hash(search_id) AS mark FROM searches)
-            ON mark = hash(search_key) WHERE search_key IS NOT NULL
-        """)[0]
-        if window_seconds is not None and db.count(orders):
+        is_order = f"search_key IS NULL AND item_key IS NOT NULL AND {among('kind', credited)}"
+        if window_seconds is not None and db.count(f"sent WHERE {is_order}"):
+            orders = f"FROM acts WHERE {is_order}"
             clicks = f"""
                 SELECT search_key, item_key, acts.time, coalesce(user_key, user_id) AS user_key
                 FROM acts JOIN searches ON search_key = search_id
                 WHERE {among("kind", click_codes(self.kinds))}"""
-            notes.append(
-                repairs.attribute_orders(
-                    db, f"FROM {orders}", clicks, ["search_key"], window_seconds
-                )
-            )
+            notes = [repairs.attribute_orders(db, orders, clicks, ["search_key"], window_seconds)]
             source += " UNION ALL FROM attributed"
         db.run(f"CREATE VIEW tied AS FROM {source}")
         reused = self._match(columns)
-        return Joined(events, orphans, db.count("pages"), reused, notes)
+        db.run("CREATE VIEW hits AS FROM matches WHERE unmatched IS NULL")
+        lost = "(FROM matches WHERE unmatched IS NOT NULL)"
+        orphans = db.count(lost) and db.count(f"{lost} ANTI JOIN searches ON unmatched = search_id")
+        return Joined(db.count("matches"), orphans, db.count("pages"), reused, notes)
 
     def _match(self, columns: str) -> int:
+        """Make `matches`. Returns how many pages were passed over for sharing an id among users."""
         db = self.db
 
         def matched(acts: str) -> str:
             return f"""
-                SELECT user_id AS user_key, act_time AS time, kind, amount,
+                SELECT user_id AS user_key, act_time AS time, kind, amount, unmatched,
                     place + "offset" AS position, has_item AND place IS NULL AS stray, {columns}
                 FROM (
                     SELECT p.*, p.time AS shown, a.act, a.time AS act_time, a.kind, a.amount,
+                        CASE WHEN p.search_id IS NULL THEN a.search_key END AS unmatched,
                         a.item_key IS NOT NULL AS has_item,
                         CASE WHEN has_item THEN list_position(p.items, a.item_key) END AS place
-                    FROM pages p JOIN {acts} a ON p.search_id = a.search_key
+                    FROM pages p RIGHT JOIN {acts} a ON p.search_id = a.search_key
                 )"""
 
         paged = repairs.find_repeats(db, "pages", "search_id", "paged")
         is_paged = repairs.is_repeat("search_key", "paged") if paged else "false"
         # Pages are wide, so they must stream past the events and never be the side that is held.
         db.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        single = f"(SELECT *, 0 AS act FROM tied WHERE NOT {is_paged})"
-        db.run(f"CREATE TABLE hits AS {matched(single)}")
+        single = f"(SELECT *, NULL AS act FROM tied WHERE NOT {is_paged})"
+        db.run(f"CREATE TABLE matches AS {matched(single)}")
         if paged:
             db.run(f"""
                 CREATE TABLE reused AS SELECT search_id AS search_key, count(*) AS pages FROM pages
@@ -157,7 +153,7 @@ class FolderLog:
                 GROUP BY 1 HAVING min(user_id) <> max(user_id);
                 CREATE TABLE paged_acts AS SELECT *, row_number() OVER () AS act
                 FROM tied ANTI JOIN reused USING (search_key) WHERE {is_paged};
-                INSERT INTO hits {matched("paged_acts")}
+                INSERT INTO matches {matched("paged_acts")}
                 QUALIFY row_number() OVER (PARTITION BY act ORDER BY stray, shown, "offset") = 1
             """)
         db.run("RESET disabled_optimizers")

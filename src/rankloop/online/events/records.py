@@ -21,6 +21,14 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
+def _silent(page: "Page") -> list[str]:
+    """The rankers that returned nothing while another did. No one earns credit on such a page."""
+    if any(page.teams):
+        return []
+    columns = zip(page.rankers, zip(*page.ranks, strict=True), strict=False)
+    return [name for name, ranks in columns if not any(ranks)]
+
+
 @dataclass(frozen=True)
 class Search:
     """A page shown to a user: an interleaved `Page`, or one ranker's ids with its `variant`."""
@@ -76,7 +84,7 @@ class Search:
             "rankers": [*page.rankers] if merged else None,
             **{name: cells[self.offset :] for name, cells in lists.items()},
             "pinned": [*pinned.values()] or None,
-            "failed": [*self.failed] or None,
+            "failed": [*dict.fromkeys([*self.failed, *(_silent(page) if merged else ())])] or None,
             "query": self.query,
             "surface": self.surface,
             "attributes": [(k, str(v)) for k, v in self.attributes.items()] or None,

@@ -5,6 +5,7 @@ share a hash is 3 in a million.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -84,7 +85,7 @@ class TableLog:
             raise InputError(f"--{unused[0]} does not apply to a table like {self.name}. {remedy}.")
         roles_of = cache(lambda names: find_roles(names, roles, self.given, self.name))
         with track("Reading the log"):
-            for batch in chain.from_iterable(map(self._batches, sources, heads)):
+            for batch in _ahead(chain.from_iterable(map(self._batches, sources, heads))):
                 found = roles_of(tuple(batch.frame.columns))
                 self.roles = found | self.roles
                 self.names += [name for name in batch.frame.columns if name not in self.names]
@@ -126,7 +127,9 @@ class TableLog:
             elif frame[name].dtype.is_numeric():
                 columns["position"] = frame[name].cast(pl.Int32, strict=False)
         if self.stage == "ab":
-            columns |= self._numbers(batch, set(found.values()))
+            # With no kinds of event to go with it, a reward is a metric like any other.
+            taken = {name for role, name in found.items() if role != "reward" or "kind" in found}
+            columns |= self._numbers(batch, taken)
         if self.layout == "users":
             facts = [
                 name for name in frame.columns if "index" not in (why_not_a_feature(name) or "")
@@ -149,6 +152,15 @@ class TableLog:
                 self.numbers += [name] * (name not in self.numbers)
                 columns[f"number_{self.numbers.index(name)}"] = _finite(batch, name)
         return columns
+
+
+def _ahead(batches: Iterator[Loaded]) -> Iterator[Loaded]:
+    """Read the next batch while this one is stored."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
 
 
 def _unwrapped(batch: Loaded) -> Loaded:

@@ -13,7 +13,7 @@ from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.experiment import Experiment
 from rankloop.online.experiments.lineup import choose_lineup
 from rankloop.online.experiments.settings import Settings
-from rankloop.online.experiments.totals import Staged
+from rankloop.online.experiments.totals import Staged, sampled, sampling_step
 
 
 def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settings) -> Staged:
@@ -22,10 +22,11 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
         raise InputError(f"--{flag} is for tables, and {folders[0].path} is an event folder.")
     log = FolderLog(db, folders)
     asked = settings
-    settings, planned, notes = _choose_stage(log, folders, settings)
+    settings, saved, notes = _choose_stage(log, folders, settings)
     stage = str(settings.stage)
     log.select(settings.experiment, stage)
     is_ab = stage == "ab"
+    planned = () if saved is None else saved.arms if is_ab else saved.rankers
     seen = log.distinct("variant" if is_ab else "unnest(rankers)", "pages", "rankers")
     noun = "variant" if is_ab else "team"
     rankers, said = choose_lineup(sorted({*seen, *planned}), settings, noun, log.name)
@@ -38,10 +39,11 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
         columns += [f"credits[place][{slot}] AS credit_{n}" for n, slot in enumerate(slots)]
     window = None if is_ab else settings.attribution_seconds
     joined = log.join(", ".join(columns), list(weights), window)
+    step = sampling_step(max(joined.events, 2 * joined.searches))
     if is_ab:
         _stage_arms(db, log.code("variant", rankers, "arms"), slice_sql, settings)
     else:
-        _stage_credit(db, lookup("kind", weights, "DOUBLE"), slots)
+        _stage_credit(db, lookup("kind", weights, "DOUBLE"), slots, step)
     if not is_ab or settings.value:
         said.append(describe_weights(log.kinds, weights))
     found = [
@@ -61,7 +63,8 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
         notes=[*notes, *said, *joined.notes],
         has_pages=True,
         knows_items=True,
-        is_live=not (asked.metrics or asked.guardrails) or not log.kinds,
+        one_user_in=step,
+        foreseen=(*saved.metrics, *saved.guardrails, *saved.lower_is_better) if saved else (),
         kinds=log.kinds,
         weights=weights,
     )
@@ -69,8 +72,8 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
 
 def _choose_stage(
     log: FolderLog, folders: Sequence[EventFolder], settings: Settings
-) -> tuple[Settings, Sequence[str], list[str]]:
-    """Settings that name the experiment and the stage, and the rankers planned for it."""
+) -> tuple[Settings, Experiment | None, list[str]]:
+    """Settings that name the experiment and the stage, and the experiment if it was saved."""
     pages = log.stages()
     names = sorted({name for name, _ in pages}, key=str)
     name = settings.experiment
@@ -96,12 +99,10 @@ def _choose_stage(
         + "".join(f" For the other, pass --stage {other}." for other in stages - {stage})
     ]
     settings = replace(settings, experiment=name, stage=stage, running=True)
-    if saved is None:
-        return settings, (), notes
-    return settings.following(saved), saved.arms if stage == "ab" else saved.rankers, notes
+    return settings.following(saved) if saved else settings, saved, notes
 
 
-def _stage_credit(db: Database, weight: str, slots: Sequence[str]) -> None:
+def _stage_credit(db: Database, weight: str, slots: Sequence[str], step: int) -> None:
     each = list(enumerate(slots))
     blind = ", ".join(
         f"list_sum(list_transform(credits, lambda c, i: c[slot_{n}] / (i + skipped))) AS credit_{n}"
@@ -110,15 +111,19 @@ def _stage_credit(db: Database, weight: str, slots: Sequence[str]) -> None:
     db.run(f"""
         CREATE VIEW engagements AS
         SELECT *, coalesce({weight}, 0) * coalesce(amount, 1) AS reward FROM hits;
-        CREATE VIEW slotted AS SELECT user_id AS user_key, "offset" AS skipped, credits,
-            {", ".join(f"{slot} AS slot_{n}" for n, slot in each)} FROM pages;
-        CREATE VIEW showings AS SELECT user_key, {blind} FROM slotted;
+        CREATE TABLE showings AS SELECT * EXCLUDE (credits), {blind},
+            CASE WHEN {sampled(step)} THEN credits END AS kept
+        FROM (
+            SELECT user_id AS user_key, "offset" AS skipped, credits,
+                {", ".join(f"{slot} AS slot_{n}" for n, slot in each)}
+            FROM pages
+        );
         CREATE VIEW places AS SELECT user_key, position,
             {", ".join(f"credit[slot_{n}] AS credit_{n}" for n, _ in each)}
         FROM (
-            SELECT *, unnest(credits) AS credit,
-                skipped + generate_subscripts(credits, 1) AS position
-            FROM slotted
+            SELECT *, unnest(kept) AS credit,
+                skipped + generate_subscripts(kept, 1) AS position
+            FROM showings WHERE kept IS NOT NULL
         )
     """)
 
@@ -126,10 +131,12 @@ def _stage_credit(db: Database, weight: str, slots: Sequence[str]) -> None:
 def _stage_arms(db: Database, arm: str, slice_sql: str, settings: Settings) -> None:
     db.run(f"""
         CREATE VIEW visits AS SELECT user_id AS user_key, {arm} AS arm, epoch_us(time) AS time,
-            {slice_sql} AS slice, 1 AS searches, [search_id, user_id, variant] AS visit
+            epoch_us(pages.time) AS last, {slice_sql} AS slice, 1 AS searches,
+            [search_id, user_id, variant] AS visit
         FROM pages WHERE arm IS NOT NULL
     """)
     repairs.deduplicate(db, "visits", "visit", "time", "exposures")
+    looks_back = "before" in " ".join([*settings.covariates, *settings.metrics]).lower()
     elsewhere = """
         UNION ALL SELECT user_id, acts.time, false, kind, amount, false FROM acts JOIN (
             SELECT search_id, min(user_id) AS user_id FROM searches
@@ -139,7 +146,7 @@ def _stage_arms(db: Database, arm: str, slice_sql: str, settings: Settings) -> N
         CREATE VIEW outcomes AS
         SELECT user_key, time, true AS in_test, kind, amount, stray FROM hits
         UNION ALL SELECT user_key, time, NULL, kind, amount, false FROM acts
-        WHERE search_key IS NULL {elsewhere if settings.covariates else ""}
+        WHERE search_key IS NULL {elsewhere if looks_back else ""}
     """)
 
 

@@ -17,7 +17,7 @@ from rankloop.online.experiments import checks
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.lineup import choose_lineup, find_label, stray_labels
 from rankloop.online.experiments.settings import Settings
-from rankloop.online.experiments.totals import Staged
+from rankloop.online.experiments.totals import Staged, sampling_step
 from rankloop.readers.columns import plain
 from rankloop.readers.tables import Source
 
@@ -80,7 +80,7 @@ def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) ->
         weights=weights,
         numbers=log.numbers,
         other_columns=[] if log.ubi else [c for c in log.names if c not in taken],
-        has_amounts="reward" in log.roles,
+        one_user_in=sampling_step(db.count("raw")),
         has_searches="search" in log.roles,
     )
 
@@ -118,6 +118,9 @@ def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
     filled = "coalesce(team_code, variant_code, kind_code) IS NOT NULL"
     userless = db.count(f"named WHERE user_key IS NULL AND {filled}")
     found = [checks.left_out("user_ids", userless, "row", "with no user", "")] if userless else []
+    if log.labels["kind"].names and log.layout == "interleaving":
+        blank = db.count("known WHERE kind_code IS NULL AND team_code IS NOT NULL")
+        found += [checks.left_out("kinds", blank, "row", "with no kind", "")] if blank else []
     if log.layout == "users":
         copies = repairs.deduplicate(db, "known", "copy_key", "place", "acts")
         return [checks.left_out("duplicates", copies, "exact copy", "", "No row repeats."), *found]
@@ -238,7 +241,8 @@ def _stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
     is_row = log.layout == "users"
     db.run(f"""
         CREATE VIEW exposures AS
-        SELECT user_key, {arm} AS arm, min(time) AS time, {searches} AS searches,
+        SELECT user_key, {arm} AS arm, min(time) AS time, max(time) AS last,
+            {searches} AS searches,
             coalesce(min_by(by_code, time), min(by_code)) AS slice
         FROM acts WHERE arm IS NOT NULL GROUP BY user_key, arm;
         CREATE VIEW outcomes AS SELECT user_key, time, kind_code AS kind, amount, false AS stray,

@@ -54,18 +54,19 @@ def offered(staged: Staged) -> tuple[dict[str, str], list[str]]:
         weight = lookup("kind", dict(staged.weights), "DOUBLE") if staged.kinds else "1"
         measures["reward"] = f"sum(CASE WHEN counts THEN {weight} * {amount} END)"
         measures["events"] = "count(CASE WHEN counts THEN 1 END)"
-        if staged.settings.value or not usual or (staged.has_amounts and not staged.kinds):
-            usual = ["reward", *(() if staged.settings.value else usual)]
+        if staged.settings.value or not usual:
+            usual = ["reward"]
     return measures | kinds | numbers, list(dict.fromkeys(usual))
 
 
 def choose_formulas(staged: Staged, names: list[str], usual: list[str]) -> list[Formula]:
     settings = staged.settings
+    foreseen = {name.strip() for spec in staged.foreseen for name in re.split("[/=]", spec)}
 
     def find(name: str, flag: str) -> str:
         if found := named(names, name.strip()):
             return found[0]
-        if staged.is_live:
+        if name.strip() in foreseen:
             return name.strip()
         raise InputError(
             f"{staged.name} has no numbers named {name!r} ({flag}). Choose from "

@@ -24,7 +24,6 @@ from rankloop.online.experiments.result import Details, Period
 from rankloop.online.experiments.sensitivity import users_needed
 from rankloop.online.experiments.totals import HUMAN, Staged
 
-_PLOTTED_EVENTS = 500_000
 _MOST_PERIODS = 60
 
 
@@ -62,14 +61,13 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
             samples["each user's share"] = _padded(user_shares(credits) - 0.5, users), None
             samples["users won and lost"] = _padded(np.sign(credits.differences), users), None
     span = span_of(people)
-    step = math.ceil(max(people["events"].sum(), users, 1) / _PLOTTED_EVENTS)
-    sample = f"{HUMAN} AND hash(user_key) % {step} = 0"
+    sample = f"{HUMAN} AND {totals.sampled(staged.one_user_in)}"
     details = Details(
         samples=samples,
         periods=_periods(db, rankers, span, sample) if span else (),
         shown=_positions(db, rankers, "places", "1", sample) if staged.has_pages else {},
         engaged=_positions(db, rankers, "engagements", "abs(sign(reward))", sample),
-        one_user_in=step,
+        one_user_in=staged.one_user_in,
         seed=seed,
     )
     negatives = int(people["negatives"].sum())

@@ -6,7 +6,7 @@ and times are microseconds. `credit_<n>` is null on a page that ranker n had no 
     engagements  user_key, slice, time, position, reward, stray, credit_<n>    stage one
     showings     user_key, credit_<n>              a page's credit, weighted by position
     places       user_key, position, credit_<n>    a row per item shown
-    exposures    user_key, arm, time, slice, searches                          stage two
+    exposures    user_key, arm, time, last, slice, searches                    stage two
     outcomes     user_key, time, in_test, kind, amount, stray, number_<n>
 
 `in_test` is null for an outcome that counts if it follows the user's first exposure.
@@ -19,6 +19,7 @@ from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.settings import Settings
 
 HUMAN = "user_key NOT IN (SELECT user_key FROM robots)"
+_PLOTTED_ROWS = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,15 +37,24 @@ class Staged:
     """Whether `showings` and `places` exist."""
     knows_items: bool = False
     """Whether `stray` is known."""
-    is_live: bool = False
-    """The log may be early in its test, so that a kind of event has not yet happened."""
+    one_user_in: int = 1
+    """Plots are drawn from a sample, and `places` need hold no other users."""
+    foreseen: Sequence[str] = ()
+    """Metrics that were planned, though their kinds of event may not have happened yet."""
     per_event: bool = True
     kinds: Sequence[str] = ()
     weights: Mapping[int, float] = field(default_factory=dict)
     numbers: Sequence[str] = ()
     other_columns: Sequence[str] = ()
-    has_amounts: bool = False
     has_searches: bool = True
+
+
+def sampling_step(rows: int) -> int:
+    return rows // _PLOTTED_ROWS + 1
+
+
+def sampled(step: int) -> str:
+    return f"hash(user_key) % {step} = 0"
 
 
 def _pair_sums(rankers: int, amount: str) -> str:
@@ -88,7 +98,7 @@ def outcomes_by_user(measures: Mapping[str, str], *, sliced: bool) -> str:
     return f"""
         WITH users AS (
             SELECT user_key, min(arm) AS arm, min(arm) <> max(arm) AS in_two_arms,
-                min(time) AS first, max(time) AS last, sum(searches) AS searches,
+                min(time) AS first, max(last) AS last, sum(searches) AS searches,
                 {"coalesce(min_by(slice, time), min(slice))" if sliced else "0"} AS slice
             FROM exposures GROUP BY user_key
         ), timed AS (

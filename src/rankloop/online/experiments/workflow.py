@@ -25,7 +25,7 @@ MOST_SLICES = 50
 def analyze_log(log: Source | Sequence[Source], settings: Settings | None = None) -> Analysis:
     """The verdict on event folders, or on tables. Several are read as one log."""
     with scratch_database() as db:
-        staged = _stage(db, as_sources(log), settings or Settings())
+        staged = _stage(db, _sources(log), settings or Settings())
         if len(staged.slices) > MOST_SLICES:
             raise InputError(
                 f"{staged.settings.by!r} has {len(staged.slices):,} values, and --by takes at "
@@ -36,7 +36,7 @@ def analyze_log(log: Source | Sequence[Source], settings: Settings | None = None
             return _conclude(staged, analyse(db, staged))
 
 
-def as_sources(log: Source | Sequence[Source]) -> list[Source]:
+def _sources(log: Source | Sequence[Source]) -> list[Source]:
     sources = list(log) if isinstance(log, list | tuple) else [log]
     if not sources:
         raise InputError("Give at least one log.")

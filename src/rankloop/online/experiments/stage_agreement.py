@@ -1,0 +1,76 @@
+"""Whether interleaving foretold the A/B tests that followed it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike
+from rankloop.core.results import Paragraph, Part, Result, Table
+from rankloop.online.events import EventFolder
+from rankloop.online.events.database import scratch_database
+from rankloop.online.events.folder_log import FolderLog
+from rankloop.online.experiments.decisions import by_candidate
+from rankloop.online.experiments.sensitivity import Agreement, agreement
+from rankloop.online.experiments.settings import Settings
+from rankloop.online.experiments.verdict import points
+from rankloop.online.experiments.workflow import analyze_log
+
+
+@dataclass(frozen=True)
+class Pair:
+    experiment: str
+    candidate: str
+    metric: str
+    preference: float
+    lift: float
+    """Above 0 where the candidate did better."""
+
+
+@dataclass(frozen=True, repr=False)
+class StageAgreement(Result):
+    overall: Agreement
+    pairs: Sequence[Pair]
+    notes: Sequence[str]
+
+    def summary(self) -> list[Part]:
+        overall = self.overall
+        agreed = round(overall.same_direction * overall.experiments)
+        text = f"The stages point the same way for {agreed} of {overall.experiments} candidates."
+        if overall.pearson is not None:
+            text += f" Correlation: Pearson {overall.pearson:.2f}, Spearman {overall.spearman:.2f}."
+        rows = [
+            [p.experiment, p.candidate, p.metric, points(p.preference), f"{p.lift:+.1%}"]
+            for p in self.pairs
+        ]
+        header = ["experiment", "candidate", "metric", "lead, points", "A/B gain"]
+        return [
+            Paragraph(text, "lead"),
+            Table("Candidates that went through both stages", header, rows, 3),
+            Paragraph("Only survivors reach stage two, which lowers the correlation.", "note"),
+        ]
+
+
+def compare_stages(folders: Sequence[PathLike], settings: Settings) -> StageAgreement:
+    with scratch_database() as db:
+        log = FolderLog(db, [EventFolder.open(folder) for folder in folders])
+        stages = log.stages()
+    pairs, notes = [], []
+    for name in sorted(
+        n for n, stage in stages if n and stage == "ab" and (n, "interleaving") in stages
+    ):
+        first = analyze_log(folders, replace(settings, experiment=name, stage="interleaving"))
+        second = analyze_log(
+            folders, replace(settings, experiment=name, stage="ab", control=first.rankers[0])
+        )
+        leads = {c.treatment: c.difference for c in first.comparisons if c.decision != "invalid"}
+        for candidate, (test, *_) in by_candidate(second.comparisons).items():
+            lead = leads.get(candidate)
+            if lead is None or test.lift is None or test.decision == "invalid":
+                notes.append(f"Left out {candidate} in {name}: a stage has no valid result.")
+            else:
+                gain = -test.lift if test.lower_is_better else test.lift
+                pairs.append(Pair(name, candidate, test.metric, lead, gain))
+    if not pairs:
+        raise InputError(f"{log.name} has no experiment with a valid result in both stages yet.")
+    overall = agreement([p.preference for p in pairs], [p.lift for p in pairs])
+    return StageAgreement(overall, pairs, notes)
