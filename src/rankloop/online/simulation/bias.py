@@ -36,6 +36,10 @@ class Bias:
     own_lists: Share
     """The control against the first candidate, with a click on position n once in n times."""
 
+    @property
+    def biased(self) -> bool:
+        return self.shifted_lists.biased or self.own_lists.biased
+
 
 def audit_bias(
     catalogue: Catalogue, pair: Sequence[str], rng: np.random.Generator

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import optimize, special
 
 from rankloop.core.arrays import Floats
 from rankloop.core.stats import ALPHA, standard_error
 from rankloop.online.experiments.arms import compare_arms, user_values
-from rankloop.online.experiments.inference import Look
+from rankloop.online.experiments.inference import POWER, Look
 from rankloop.online.experiments.preference import compare_credits, user_preferences
 from rankloop.online.experiments.sensitivity import (
     Curve,
@@ -61,12 +62,22 @@ class _Signal:
     """The standard error in a real test of that many users."""
     doubt: float
     """The standard error in the simulation, where each user can be in both arms."""
-    look: Look
+    observations: float
+    freedom: int
 
     def needs(self, size: float, alpha: float) -> float:
+        """Users for an effect of this size. Few of them may take sides, so the test is a t-test."""
         if not self.error:
             return math.nan
-        return self.users * self.look.growth(max(size / self.error, 1e-6), alpha)
+        z = max(size / self.error, 1e-6)
+
+        def surplus(log_growth: float) -> float:
+            growth = math.exp(log_growth)
+            tail = max(special.ndtr(-Look(self.observations * growth).z(alpha)), 1e-100)
+            bar = -special.stdtrit(max(self.freedom * growth - 1, 2), tail)
+            return z * math.sqrt(growth) - bar - special.ndtri(POWER)
+
+        return self.users * math.exp(optimize.bisect(surplus, -30, 40, xtol=1e-4))
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,8 @@ class Planner:
             credits = credits_of(totals, self.control, treatment, length)
             found = compare_credits(credits, running=True)
             effect, error = found.difference or 0.0, found.error or 0.0
-            signals.append(_Signal(len(credits.reward), effect, error, error, found.look))
+            seen, sides = found.look.observations or 0, np.count_nonzero(credits.differences)
+            signals.append(_Signal(len(credits.reward), effect, error, error, seen, int(sides)))
         values = (user_preferences(credits),)
         need = self._need(treatment, "interleaving", "preference", signals, values, candidates)
         return _with_curve(need, values)
@@ -96,7 +108,9 @@ class Planner:
                 users = 2 * len(old)
                 found = compare_arms(old, new, Look(users))
                 effect, error = found.difference or 0.0, found.error or 0.0
-                signals.append(_Signal(users, effect, error, standard_error(new - old), found.look))
+                signals.append(
+                    _Signal(users, effect, error, standard_error(new - old), users, users)
+                )
             values[metric] = new, old
             needs.append(self._need(treatment, "ab", metric, signals, values[metric], 1))
         best, *others = sorted(needs, key=_dearness)

@@ -33,6 +33,9 @@ def answers(simulation: "Simulation") -> Iterator[Paragraph]:
         "warning",
     )
     yield from (Paragraph(warning, "warning") for warning in simulation.warnings)
+    if any(b.method == simulation.method and b.biased for b in simulation.bias):
+        text = f"{simulation.method!r} fails the bias audit, and may favour the worse ranker."
+        yield Paragraph(text, "warning")
     for name in simulation.candidates[:_MOST_SENTENCES]:
         needs = filter(None, (simulation.need(name, stage) for stage in STAGE_NAMES))
         sentences = " ".join(map(_sentence, needs))
@@ -103,6 +106,8 @@ def outcomes(simulation: "Simulation") -> Iterator[Part]:
         rows,
         text_columns=4,
     )
+    for analysis in simulation.stages.values():
+        yield from (Paragraph(c.message, "warning") for c in analysis.checks if not c.ok)
     if "ab" not in simulation.stages and any(need.stage == "ab" for need in simulation.plan):
         yield Paragraph("No candidate beat the control in interleaving, so no A/B test was run.")
 
