@@ -24,7 +24,7 @@ def examples(page):
     return [(kind, code) for kind, code in blocks if kind != "sh" or code.startswith("rankloop ")]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = generate_judgments(rows=3000, seed=1).table

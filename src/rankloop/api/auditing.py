@@ -1,9 +1,7 @@
 """`rl.audit`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
@@ -90,11 +88,6 @@ def _table_to_clean(data: Judgments, test: Judgments | None, out: PathLike) -> S
             "--clean writes one table's own rows again. Give it one file, or one pandas, Polars "
             "or Arrow table."
         )
-    paths = (s for s in (*sources, *_sources(test)) if isinstance(s, str | os.PathLike))
-    inputs = [Path(path).expanduser().resolve() for path in paths]
-    refuse_overwriting(out, inputs)
-    for folder in inputs:
-        if folder in Path(out).resolve().parents:
-            raise InputError(f"{out} lies inside the input {folder}. Choose a place outside it.")
+    refuse_overwriting(out, [*sources, *_sources(test)])
     format_of(out)
     return sources[0]

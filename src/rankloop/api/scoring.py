@@ -1,7 +1,6 @@
 """`rl.rank`."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
 from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
+from rankloop.readers.columns import named
 from rankloop.readers.judgments import Judgments, read
-from rankloop.readers.tables import sources_of
+from rankloop.readers.tables import read_batches, sources_of
 from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
 
@@ -56,7 +56,8 @@ def rank(
         format_of(out)
         refuse_overwriting(out, sources_of(data))
     model = model if isinstance(model, Model) else load(model)
-    table = _read(model, data, query, doc)
+    query = query or _usual_query(model, data)
+    table = read(data, query=query, doc=doc, labels="unused", schema=model.schema)
     scores = model.score_block(table.features)
     in_input_order = np.argsort(table.input_rows)
     positions = _positions(scores, table.offsets)[in_input_order]
@@ -66,13 +67,23 @@ def rank(
         columns = write_rows(data, out, add={"score": scores, "new_position": positions}, ids=ids)
     inputs = describe_columns(table)
     return Ranked(
-        table.rows, table.queries, out and str(out), tuple(columns), inputs, scores, positions
+        table.rows,
+        table.queries,
+        None if out is None else str(out),
+        tuple(columns),
+        inputs,
+        scores,
+        positions,
     )
 
 
-def _read(model: Model, data: Judgments, query: str | None, doc: str | None) -> RankingData:
-    options: dict[str, Any] = {"doc": doc, "labels": "unused", "schema": model.schema}
-    return read(data, query=query, **options)
+def _usual_query(model: Model, data: Judgments) -> str | None:
+    """The column that held the query ids in training, if this table has it too."""
+    name = model.record.get("data", {}).get("columns", {}).get("query")
+    if name is None or isinstance(data, RankingData):
+        return None
+    start = next(read_batches(sources_of(data)[0], skip=lambda column: True))
+    return name if named(start.frame.columns, name) else None
 
 
 def _positions(scores: Floats, offsets: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """`rl.train`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,16 @@ from rankloop.ranking.model.folder import check_target
 from rankloop.ranking.training import Recipe, train_model
 from rankloop.ranking.training.intake import Intake, take_in, without_leaks
 from rankloop.ranking.training.recipe import parse_reduce, parse_select, parse_tune
+from rankloop.readers.joining import join_features
 from rankloop.readers.judgments import Judgments, read
+from rankloop.readers.tables import Source
 from rankloop.reports import render
 
 
 def train(
     data: Judgments,
     *,
+    features: Source | None = None,
     out: PathLike | None = None,
     force: bool = False,
     valid: Judgments | None = None,
@@ -45,6 +48,7 @@ def train(
     """Fit a ranker, and measure it on queries that it never saw. `model.training` has the result.
 
     Args:
+        features: A table of features to join the judgments to, on query and document.
         out, force: The folder to save the model in, and whether to replace a model there.
         valid: Queries to stop, select and tune on. They then join the training.
         test: Queries to measure on. Without them, some of `data` is held out.
@@ -68,7 +72,7 @@ def train(
     checkpoint = None
     if out is not None:
         check_target(out, force=force)
-        checkpoint = Path(f"{Path(out).resolve()}.tuning") if tune else None
+        checkpoint = Path(f"{Path(out).expanduser().resolve()}.tuning") if tune else None
     first = Recipe(
         ranker=rankers[0] if rankers else "auto",
         params=params or {},
@@ -83,10 +87,12 @@ def train(
     )
     recipes = [first, *(replace(first, ranker=name, params={}) for name in rankers[1:])]
 
-    intake = _read(data, valid, test, by, use, seed, columns)
+    reader = read if features is None else partial(join_features, features=features)
+    intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
     model = train_model(intake, recipes, folds=folds, metrics=metrics, by=by)
     assert model.training
-    model = replace(model, training=replace(model.training, model=out and str(out)))
+    if out is not None:
+        model = replace(model, training=replace(model.training, model=str(out)))
     model = replace(model, report=partial(render, model))
     if out is not None:
         with track("Writing the model and its report"):
@@ -101,15 +107,15 @@ def _listed(names: str | Sequence[str]) -> list[str]:
 
 
 def _read(
+    read: Callable[..., RankingData],
     source: Judgments,
     valid: Judgments | None,
     test: Judgments | None,
     by: Sequence[str],
     use: Sequence[str],
     seed: int,
-    columns: Mapping[str, Any],
 ) -> Intake:
-    data = read(source, keep=by if test is None else (), use=use, **columns)
+    data = read(source, keep=by if test is None else (), use=use)
     inputs = describe_columns(data)
     data, leaks = without_leaks(data, use)
 
@@ -117,7 +123,7 @@ def _read(
         nonlocal inputs
         if other is None:
             return None
-        table = read(other, keep=keep, schema=data.schema, **columns)
+        table = read(other, keep=keep, schema=data.schema)
         inputs += describe_columns(table)
         return table
 

@@ -22,7 +22,7 @@ def show(result: Result, *, as_json: bool, report: Path | None = None) -> None:
 
         console = Console()
         if not console.is_terminal:
-            console.width = 120
+            console.width = 132
         for part in result.summary():
             console.print(to_terminal(part))
     if report is not None:

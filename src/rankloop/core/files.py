@@ -15,7 +15,7 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block succeeds."""
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file. Give the name of a file to write.")
     with _staging(target) as staging:
@@ -33,7 +33,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 
     The caller decides first whether what is at `path` may be replaced.
     """
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     with _staging(target) as staging:
         draft, previous = staging / "new", staging / "previous"
         draft.mkdir()
@@ -57,11 +57,13 @@ def write_text(path: PathLike, text: str) -> None:
 
 def refuse_overwriting(output: PathLike | None, inputs: Iterable[object]) -> None:
     """Stop before an output takes the place of one of the job's own inputs."""
-    if output is None or not Path(output).exists():
+    if output is None:
         return
-    for source in inputs:
-        is_path = isinstance(source, str | os.PathLike)
-        if is_path and Path(str(source)).exists() and Path(output).samefile(str(source)):
+    target = Path(output).expanduser()
+    for source in (Path(s).expanduser() for s in inputs if isinstance(s, str | os.PathLike)):
+        if source.is_dir() and source.resolve() in target.resolve().parents:
+            raise InputError(f"{output} lies inside the input {source}. Choose a place outside it.")
+        if source.exists() and target.exists() and target.samefile(source):
             raise InputError(f"{output} is also an input, and would be lost. Choose another name.")
 
 

@@ -20,14 +20,13 @@ def render(model: Model) -> str:
     training = model.training
     assert training
     quality, comparisons, slices, _ = evaluation.sections(training.test)
-    warnings = [Paragraph(warning, "warning") for warning in training.warnings]
+    figures = [p for p in quality.parts if not isinstance(p, Paragraph) or p.tone == "note"]
     notes = [Paragraph(text, "note") for text in (*training.inputs, *training.notes)]
     return page(
         "Training report",
         f"{model.ranker}: {shape_of(model)}, from {model.record['data']['name']}",
         [
-            Section(quality.title, [*quality.parts, Paragraph(training.method, "note")]),
-            Section("Check these", warnings),
+            Section(quality.title, [*training.verdict(), *figures]),
             Section("Rankers compared", training.standings()),
             Section("What was learnt", list(_lessons(training))),
             slices,

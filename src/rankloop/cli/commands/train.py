@@ -31,6 +31,7 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
 @click.argument("data", nargs=-1, required=True, type=_PATH)
 @click.option("--out", required=True, type=_PATH, metavar="MODEL", help="The folder to write.")
 @click.option("--force", is_flag=True, help="Replace the model in that folder.")
+@click.option("--features", type=_PATH, metavar="FILE", help="Features to join the labels to.")
 @click.option("--valid", type=_PATH, metavar="FILE", help="Queries to stop, select and tune on.")
 @click.option("--test", type=_PATH, metavar="FILE", help="Queries to measure on, and never fit.")
 @click.option("--folds", type=int, metavar="K", help="Cross-validate, however large the table.")
@@ -85,7 +86,7 @@ def command(
 
     Several DATA files are read as one table. The model folder holds report.html.
     """
-    refuse_overwriting(report, [*data, settings["valid"], settings["test"]])
+    refuse_overwriting(report, [*data, *(settings[key] for key in ("features", "valid", "test"))])
     if metrics:
         settings["metrics"] = metrics
     with output.progress_bars():

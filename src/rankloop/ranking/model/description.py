@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rankloop.ranking.model.model import Model
 
 _MOST_FEATURES_SHOWN = 25
+_INTERVAL = "{mean:.4f} ({low:.4f} to {high:.4f})"
 
 
 def describe(model: "Model") -> list[Part]:
@@ -73,13 +74,10 @@ def _cells(members: Mapping[str, Any], key: str) -> Iterator[str]:
 
 
 def _scores(test: Mapping[str, Any]) -> Table:
-    systems = test["systems"]
+    metrics = list(test["systems"][0]["metrics"])
     rows = [
-        [
-            name,
-            *("{mean:.4f} ({low:.4f} to {high:.4f})".format(**s["metrics"][name]) for s in systems),
-        ]
-        for name in systems[0]["metrics"]
+        [system["name"], *(_INTERVAL.format(**system["metrics"][name]) for name in metrics)]
+        for system in test["systems"]
     ]
     title = f"Scores on {test['queries']:,} held-out queries ({test['convention']} convention)"
-    return Table(title, ["metric", *(system["name"] for system in systems)], rows)
+    return Table(title, ["system", *metrics], rows)

@@ -16,6 +16,7 @@ from rankloop.core.errors import InputError, quoted
 from rankloop.core.files import PathLike, atomic_folder
 from rankloop.core.schema import Schema
 from rankloop.ranking.forest import Forest
+from rankloop.ranking.model.hashing import KnownQueries
 from rankloop.ranking.model.preprocessing import Preprocessing
 from rankloop.ranking.rankers.affine import Affine, Linear
 
@@ -47,7 +48,7 @@ def manifest_of(model: "Model") -> dict[str, Any]:
 
 def check_target(path: PathLike, *, force: bool) -> None:
     """Refuse a place where saving would lose something, or could not work."""
-    target = Path(path)
+    target = Path(path).expanduser()
     if not target.exists():
         blocker = next(parent for parent in target.absolute().parents if parent.exists())
         if not blocker.is_dir():
@@ -75,7 +76,7 @@ def write(model: "Model", path: PathLike, *, force: bool) -> None:
         if model.preprocessing.projection:
             np.savez(draft / _PROJECTION, **vars(model.preprocessing.projection))
         np.savez(draft / _PROBES, rows=model.probes, scores=model.score_block(model.probes))
-        np.savez(draft / _QUERIES, hashes=model.trained_on)
+        np.savez(draft / _QUERIES, **vars(model.trained_on))
         for name, content in model.files.items():
             (draft / name).write_bytes(content)
         files = {file.name: _checksum(file.read_bytes()) for file in sorted(draft.iterdir())}
@@ -85,7 +86,7 @@ def write(model: "Model", path: PathLike, *, force: bool) -> None:
         (draft / MANIFEST).write_text(text + "\n", encoding="utf-8")
         if model.report:
             (draft / REPORT).write_text(model.report(), encoding="utf-8")
-        _keep_other_files(Path(path), draft)
+        _keep_other_files(Path(path).expanduser(), draft)
 
 
 def _keep_other_files(old: Path, draft: Path) -> None:
@@ -105,7 +106,7 @@ def _keep_other_files(old: Path, draft: Path) -> None:
 
 def read(path: PathLike, make: type["Model"]) -> tuple["Model", Floats]:
     """The model, and the scores that its probe rows had when it was saved."""
-    root = Path(path)
+    root = Path(path).expanduser()
     if not (root / MANIFEST).is_file():
         cause = f"has no {MANIFEST}" if root.is_dir() else "is not a folder"
         raise InputError(
@@ -172,7 +173,7 @@ def _assemble(
         ),
         scorer=_linear(**arrays(_LINEAR)) if _LINEAR in files else Forest.load(present[_FOREST]),
         probes=probes["rows"],
-        trained_on=arrays(_QUERIES)["hashes"],
+        trained_on=KnownQueries(**arrays(_QUERIES)),
         record=manifest["training"],
         files={name: content for name, content in files.items() if name not in _OWN_FILES},
         report=None if report is None else lambda: report.decode(errors="replace"),

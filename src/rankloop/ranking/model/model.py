@@ -14,7 +14,7 @@ from rankloop.core.schema import Schema
 from rankloop.ranking.forest import Forest
 from rankloop.ranking.model import folder
 from rankloop.ranking.model.description import describe
-from rankloop.ranking.model.hashing import Hashes, hash_ids
+from rankloop.ranking.model.hashing import KnownQueries
 from rankloop.ranking.model.preprocessing import Preprocessing
 from rankloop.ranking.rankers.affine import Linear
 
@@ -33,8 +33,7 @@ class Model(Result):
     scorer: Forest | Linear
     probes: Block
     """Made-up rows, on which a loaded or exported model must give the same scores."""
-    trained_on: Hashes = field(default_factory=lambda: hash_ids([]))
-    """The hashed ids of the training queries."""
+    trained_on: KnownQueries = field(default_factory=KnownQueries)
     record: Mapping[str, Any] = field(default_factory=dict)
     """How it was trained and how it scored, in JSON's types."""
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -74,8 +73,10 @@ class Model(Result):
         return np.concatenate([self.score_block(piece, threads) for piece in pieces])
 
     def seen(self, data: "RankingData") -> Mask:
-        """For each query of `data`, whether the model was trained on a query with its id."""
-        return np.isin(hash_ids(data.query_ids.to_list()), self.trained_on)
+        """For each query of `data`, whether the model was trained on it."""
+        from rankloop.readers.features import align
+
+        return self.trained_on.among(data.query_ids, data.offsets, align(data, self.schema))
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write a model folder. Only `force` replaces one that is there."""

@@ -67,7 +67,7 @@ def fit(job: Job) -> Fit:
     numeric = [column for column in range(width) if column not in job.train.category_counts]
 
     def pool(lists: Lists) -> catboost.Pool:
-        features = lists.features
+        features = lists.finite_features()
         if lists.category_counts:
             features = np.hstack((features[:, numeric], features[:, columns] == codes))
         return catboost.Pool(
@@ -96,7 +96,7 @@ def fit(job: Job) -> Fit:
     return Fit(
         from_catboost(model, sources),
         settings | {"iterations": model.tree_count_},
-        np.bincount([column for column, _ in sources], gains, minlength=width),
+        np.bincount([column for column, _ in sources], gains, minlength=width).astype(np.float64),
         (model.tree_count_,),
         {"catboost.cbm": _stored(model)},
     )

@@ -13,8 +13,8 @@ def common_categories(lists: Lists) -> tuple[Ints, Ints]:
     pairs = []
     for column in lists.category_counts:
         cells = lists.features[:, column]
-        codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-        commonest = codes[np.argsort(-counts, kind="stable")[:_MOST_PER_FEATURE]]
+        present, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        commonest = present[np.argsort(-counts, kind="stable")[:_MOST_PER_FEATURE]]
         pairs += [(column, int(code)) for code in commonest]
     columns, codes = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
     return columns, codes

@@ -92,13 +92,13 @@ def bin_features(job: Job, settings: Settings) -> Binned:
         ).construct()
 
     train = dataset(job.train, None)
-    return Binned(train, job.stop_on and dataset(job.stop_on, train))
+    return Binned(train, dataset(job.stop_on, train) if job.stop_on else None)
 
 
 def boost(job: Job, binned: Binned, settings: Settings, usual_trees: int, booster: int = 0) -> Fit:
     trees = tree_count(job, settings.get("num_iterations"), usual_trees, booster)
-    params = {"deterministic": True, "force_col_wise": not settings.get("force_row_wise")}
-    params |= _set_labels(job, binned, settings["objective"])
+    params = _set_labels(job, binned, settings["objective"])
+    params |= {"deterministic": True, "force_col_wise": not settings.get("force_row_wise")}
     params |= {**settings, "num_iterations": trees, "verbosity": -1}
     stops = [lightgbm.early_stopping(PATIENCE, True, verbose=False)] if binned.stop_on else []
     with track("Growing trees", None if stops else trees) as advance:

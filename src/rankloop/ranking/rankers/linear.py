@@ -57,7 +57,7 @@ def fit(job: Job) -> Fit:
         replace(numbers, weights=numbers.weights * slopes[:, None]), columns, codes, effects
     )
     gains = np.bincount(np.concatenate((numeric, columns)), np.abs(solution), minlength=width)
-    return Fit(scorer, {"alpha": alpha}, gains)
+    return Fit(scorer, {"alpha": alpha}, gains.astype(np.float64))
 
 
 def _moments(train: Lists, numbers: Affine, columns: Ints, codes: Ints) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 Settings = Mapping[str, Any]
+_LARGEST = 1e38
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,11 @@ class Lists:
     @property
     def sizes(self) -> Ints:
         return np.diff(self.offsets)
+
+    def finite_features(self) -> Block:
+        """For libraries that refuse infinities. Any split sends the stand-ins the same way."""
+        is_finite = not np.isinf(self.features).any()
+        return self.features if is_finite else self.features.clip(-_LARGEST, _LARGEST)
 
     def centred(self, values: Floats) -> Floats:
         """Each row's value, or row of values, less its query's mean."""

@@ -36,11 +36,13 @@ def require_count(params: Settings, key: str) -> None:
 
 
 @contextmanager
-def blaming_settings(learner: str, params: Settings, *errors: type[Exception]) -> Iterator[None]:
+def blaming_settings(
+    learner: str, params: Settings, library_error: type[Exception]
+) -> Iterator[None]:
     """Turn a library's error into a message, if the user's settings may have caused it."""
     try:
         yield
-    except (*errors, TypeError, ValueError) as error:
+    except (library_error, TypeError, ValueError) as error:
         if not params or isinstance(error, InputError):
             raise
         given = ", ".join(f"{key}={value}" for key, value in params.items())

@@ -27,8 +27,8 @@ def size_of(lists: Lists) -> Size:
     rows, columns = lists.features.shape
     # The rows of a query are alike, so a few huge queries are still little evidence.
     growth = max(min(rows, 150 * len(lists.sizes)) / _SMALL_ROWS, 1.0)
-    cores = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    cores = int(cores) if cores.isdecimal() else joblib.cpu_count(only_physical_cores=True)
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    cores = int(limit) if limit.isdecimal() else joblib.cpu_count(only_physical_cores=True)
     return Size(
         leaves=min(round(15 * growth**0.4), 127),
         rows_per_leaf=int(np.clip(rows // 25, 1, min(20 * growth**0.4, 100))),

@@ -33,7 +33,6 @@ _RANKING_SETTINGS = (
     "lambdarank_score_normalization",
 )
 _RESERVED = ("callbacks", "early_stopping_rounds", "enable_categorical", "feature_types", "missing")
-_LARGEST = 1e38
 
 
 def check(params: Settings) -> Settings:
@@ -95,9 +94,7 @@ def fit(job: Job) -> Fit:
 
 
 def _matrix(lists: Lists, settings: Settings, like: xgboost.DMatrix | None) -> xgboost.DMatrix:
-    features = lists.features
-    if np.isinf(features).any():
-        features = features.clip(-_LARGEST, _LARGEST)
+    features = lists.finite_features()
     # XGBoost's own exponential gain takes whole labels only, so it is given the gains.
     is_ndcg = settings["objective"] == "rank:ndcg"
     return xgboost.QuantileDMatrix(

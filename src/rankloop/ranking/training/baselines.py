@@ -40,4 +40,4 @@ def baselines(pool: Pool, exam: Exam) -> tuple[dict[str, Floats], list[str]]:
     chosen = quoted(name for name, _ in Counter(names).most_common())
     where = "in each fold on its" if len(names) > 1 else "on the"
     note = f"The {BEST_FEATURE}, chosen {where} training queries: {chosen}."
-    return systems | {BEST_FEATURE: np.nan_to_num(scores, nan=-1e300, neginf=-1e299)}, [note]
+    return systems | {BEST_FEATURE: scores}, [note]

@@ -10,6 +10,7 @@ from rankloop.core.data import RankingData, labels_of, offsets_of
 from rankloop.core.errors import InputError, quoted
 from rankloop.ranking.auditing.leaks import screen
 from rankloop.ranking.training.grades import describe_mapping
+from rankloop.ranking.training.overlap import shared_queries
 from rankloop.ranking.training.pool import Pool
 from rankloop.ranking.training.splits import Split
 from rankloop.readers.columns import named
@@ -67,19 +68,17 @@ def take_in(
     pool = Pool(data if valid is None else _stacked(data, valid), seed)
     is_valid = np.arange(pool.data.queries) >= data.queries
     is_free, warnings = np.ones(pool.data.queries, bool), []
-    for table, applies in ((valid, ~is_valid), (test, is_free.copy())):
-        if table is not None:
-            is_shared = applies & pool.data.query_ids.is_in(table.query_ids.implode()).to_numpy()
-            is_free &= ~is_shared
-            if is_shared.any():
-                warnings.append(
-                    f"{is_shared.sum():,} training queries are also in {table.origin.name}, and "
-                    "were left out of training. If the files only number their queries alike, "
-                    "give them different ids."
-                )
+    pairs = ((data, valid, ~is_valid), (data, test, ~is_valid), (valid, test, is_valid))
+    for table, other, places in pairs:
+        if table is not None and other is not None:
+            is_shared, said = shared_queries(table, other)
+            is_free[places] &= ~is_shared
+            warnings += said
     queries = pool.queries[is_free[pool.queries]]
     whole = Split(queries[~is_valid[queries]], queries[is_valid[queries]])
-    _require_lessons(pool, whole, fewest=1 if test else 2, overlaps=warnings)
+    _require_lessons(
+        pool, whole, fewest=1 if test else 2, overlaps=[] if is_free.all() else warnings
+    )
     if valid is not None and not pool.teaches[whole.valid].any():
         raise InputError(
             f"{valid.origin.name} has no query of its own whose rows differ in label, so it "
@@ -111,7 +110,7 @@ def _require_lessons(pool: Pool, whole: Split, fewest: int, overlaps: list[str])
         return
     labels = labels_of(data)
     if overlaps:
-        cause, remedy = "too few queries are left to train on", overlaps[0]
+        cause, remedy = "too few queries are left to train on", overlaps[-1]
     elif np.ptp(labels) == 0:
         cause = f"all labels are equal ({labels[0]:g}), so there is no order to learn"
         remedy = "Check that the right column holds the labels (--label)."

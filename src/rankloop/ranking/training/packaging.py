@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from rankloop.core.arrays import Block, Ints
+from rankloop.core.data import offsets_of
 from rankloop.core.results import plain
 from rankloop.ranking.model import Model
+from rankloop.ranking.model.hashing import KnownQueries, hash_rows, is_numbering
 from rankloop.ranking.rankers import find_ranker
 from rankloop.ranking.training.fitting import Fitted
 from rankloop.ranking.training.pool import Pool
@@ -25,10 +27,20 @@ def package(pool: Pool, queries: Ints, fitted: Fitted, training: Training) -> Mo
         preprocessing=fitted.preprocessing,
         scorer=fitted.fit.scorer,
         probes=_probes(pool, queries, fitted),
-        trained_on=np.unique(pool.id_hashes[queries]),
+        trained_on=_known(pool, queries, fitted),
         record=_record(pool, queries, fitted, training),
         files=fitted.fit.files,
         training=training,
+    )
+
+
+def _known(pool: Pool, queries: Ints, fitted: Fitted) -> KnownQueries:
+    ids = pool.id_hashes[queries]
+    if not is_numbering(pool.data.query_ids):
+        return KnownQueries(np.unique(ids))
+    rows = pool.rows(queries)[offsets_of(pool.data.sizes[queries])[:-1]]
+    return KnownQueries(
+        np.unique(ids), np.unique(hash_rows(pool.block(rows, fitted.columns)) + ids)
     )
 
 

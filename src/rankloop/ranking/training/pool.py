@@ -9,11 +9,10 @@ import numpy as np
 from rankloop.core.arrays import Block, Floats, Ints, Mask
 from rankloop.core.data import RankingData, labels_of, offsets_of, query_of_rows, rows_of
 from rankloop.ranking.metrics import Judgments, measure
-from rankloop.ranking.model.hashing import Hashes, hash_ids
+from rankloop.ranking.model.hashing import Hashes, hash_ids, hash_rows, scrambled
 from rankloop.ranking.training.grades import to_grades
 
 METRIC = "ndcg@10"
-_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ class Pool:
     @cached_property
     def queries(self) -> Ints:
         """All the queries, shuffled. Every subset of them keeps this order."""
-        return np.argsort(_mixed(self.id_hashes, self.seed), kind="stable")
+        return np.argsort(scrambled(self.id_hashes, self.seed), kind="stable")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,24 +84,11 @@ class Pool:
 
     @cached_property
     def _shuffled_rows(self) -> Ints:
-        return np.lexsort((_mixed(self._row_hashes, self.seed), query_of_rows(self.data.offsets)))
+        return np.lexsort(
+            (scrambled(self._row_hashes, self.seed), query_of_rows(self.data.offsets))
+        )
 
     @cached_property
     def _row_hashes(self) -> Hashes:
-        features = self.data.features
-        factors = _mixed(np.arange(features.shape[1], dtype=np.uint64), 0) | np.uint64(1)
-        hashes = _mixed((labels_of(self.data) + 0.0).view(np.uint64), 0)
-        for start in range(0, len(features), _ROWS_AT_ONCE):
-            # NaN and zero each have several bit patterns.
-            cells = features[start : start + _ROWS_AT_ONCE] + np.float32(0)
-            cells[np.isnan(cells)] = np.nan
-            hashes[start : start + _ROWS_AT_ONCE] += cells.view(np.uint32) @ factors
-        return hashes
-
-
-def _mixed(values: Hashes, seed: int) -> Hashes:
-    """SplitMix64's scrambling of 64 bits."""
-    values = values + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
-    return values ^ values >> np.uint64(31)
+        labels = scrambled((labels_of(self.data) + 0.0).view(np.uint64), 0)
+        return hash_rows(self.data.features) + labels

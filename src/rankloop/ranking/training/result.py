@@ -7,7 +7,11 @@ from typing import Any
 from rankloop.core.results import Paragraph, Part, Result, Table, plain
 from rankloop.core.stats import Estimate
 from rankloop.ranking.evaluation import Evaluation, summary
+from rankloop.ranking.evaluation.wording import counted
+from rankloop.ranking.training.baselines import BEST_FEATURE, RANDOM_ORDER
 from rankloop.ranking.training.curve import Curve
+
+_BASELINES = {RANDOM_ORDER: f"a {RANDOM_ORDER}", BEST_FEATURE: f"the {BEST_FEATURE}"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,24 @@ class Training(Result):
         ]
 
     def verdict(self) -> list[Part]:
+        """The model's score, and whether it beats the baselines."""
+        test = self.test
+        scores = {system.name: system.metrics[test.headline] for system in test.systems}
+        own = scores[self.ranker]
+        lead = (
+            f"{self.ranker} scores {test.headline} {own.mean:.4f} (95% interval {own.low:.4f} to "
+            f"{own.high:.4f}) on {counted(test.queries, 'query')} that it never saw."
+        )
+        words = {"treatment": "better than", "control": "worse than"}
+        against = [
+            f"{words.get(each.decision, 'not clearly different from')} {_BASELINES[each.control]} "
+            f"({scores[each.control].mean:.4f})"
+            for each in test.comparisons
+            if each.metric == test.headline and each.control in _BASELINES
+        ]
         return [
-            *(Paragraph(warning, "warning") for warning in self.warnings),
-            *summary.verdict(self.test),
+            *(Paragraph(warning, "warning") for warning in (*self.warnings, *test.warnings)),
+            Paragraph(f"{lead} That is {', and '.join(against)}.", "lead"),
             Paragraph(self.method),
         ]
 

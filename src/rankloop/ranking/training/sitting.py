@@ -40,9 +40,11 @@ def sit(pool: Pool, exam: Exam, recipe: Recipe) -> Sitting:
     with track(f"{title} {recipe.ranker}", rounds) as advance:
         for round_ in exam.rounds:
             start = time.perf_counter()
-            choices, fitted = make_choices(pool, round_.split, recipe)
+            choices, stopped = make_choices(pool, round_.split, recipe)
             # A model that is only measured may do without its validation queries, to save a fit.
-            if fitted is None or exam.is_own_table:
+            if stopped and not exam.is_own_table:
+                fitted = stopped
+            else:
                 fitted = fit(pool, round_.split.both, recipe, choices)
             seconds += time.perf_counter() - start
             rows = exam.rows(round_)

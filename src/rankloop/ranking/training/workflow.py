@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rankloop.ranking.model import Model
-from rankloop.ranking.training.baselines import RANDOM_ORDER, baselines
+from rankloop.ranking.training.baselines import baselines
 from rankloop.ranking.training.exam import set_exam
 from rankloop.ranking.training.intake import Intake
 from rankloop.ranking.training.leaderboard import leaderboard
@@ -31,7 +31,9 @@ def train_model(
 
     sittings = [sit(pool, exam, recipe) for recipe in recipes]
     test = exam.evaluate({s.recipe.ranker: s.scores for s in sittings} | rivals, metrics, by)
-    test = replace(test, warnings=tuple(w for w in test.warnings if not w.startswith(RANDOM_ORDER)))
+    test = replace(
+        test, warnings=tuple(w for w in test.warnings if not w.startswith(tuple(rivals)))
+    )
     choices, fitted = final_fit(pool, whole, exam, sittings[0])
     shares = zip(fitted.schema.names, fitted.importance.tolist(), strict=True)
     training = Training(

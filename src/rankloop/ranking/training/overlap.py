@@ -1,0 +1,60 @@
+"""Which training queries are also in another table."""
+
+import numpy as np
+from scipy import special, stats
+
+from rankloop.core.arrays import Floats, Mask
+from rankloop.core.data import RankingData, labels_of
+from rankloop.ranking.model.hashing import Hashes, hash_ids, hash_rows, is_numbering
+
+_CHANCE = 0.001
+
+
+def shared_queries(data: RankingData, other: RankingData) -> tuple[Mask, list[str]]:
+    """Marks the queries of `data` that must not be trained on, and says why."""
+    ours, theirs = (hash_ids(table.query_ids.to_list()) for table in (data, other))
+    is_shared, warnings = np.isin(ours, theirs), []
+    are_numbered = is_numbering(data.query_ids) and is_numbering(other.query_ids)
+    if is_shared.any() and are_numbered and not _look_alike(data, ours, other, theirs):
+        rows, others = (
+            hash_rows(table.features) + np.repeat(ids, table.sizes)
+            for table, ids in ((data, ours), (other, theirs))
+        )
+        repeated = np.add.reduceat(np.isin(rows, others).astype(np.int64), data.offsets[:-1])
+        is_shared = 2 * repeated > data.sizes
+        warnings.append(
+            f"{data.origin.name} and {other.origin.name} both number their queries from the start, "
+            "and queries that share an id are no more alike than any others. They were taken as "
+            "different queries unless their rows are the same."
+        )
+    if is_shared.any():
+        warnings.append(
+            f"{is_shared.sum():,} of the queries in {data.origin.name} are also in "
+            f"{other.origin.name}, and were left out of training. If the files only happen to "
+            "use the same ids, give them different ones."
+        )
+    return is_shared, warnings
+
+
+def _look_alike(data: RankingData, ours: Hashes, other: RankingData, theirs: Hashes) -> bool:
+    """Whether queries of one id agree in size, labels or features, as parts of one query do."""
+    _, here, there = np.intersect1d(ours, theirs, return_indices=True)
+    if len(here) < 8:
+        return True
+    first, second = _ranked_means(data)[here], _ranked_means(other)[there]
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    scale = np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
+    best = np.max((first * second).sum(axis=0) / np.where(scale, scale, 1))
+    freedom = len(here) - 2
+    t = best * np.sqrt(freedom / max(1 - best**2, 1e-12))
+    return bool(special.stdtr(freedom, -t) * len(scale) < _CHANCE)
+
+
+def _ranked_means(data: RankingData) -> Floats:
+    starts = data.offsets[:-1]
+    with np.errstate(all="ignore"):
+        sums = np.column_stack(
+            (np.add.reduceat(data.features, starts), np.add.reduceat(labels_of(data), starts))
+        )
+        means = np.column_stack((sums / data.sizes[:, None], data.sizes))
+    return stats.rankdata(np.nan_to_num(means), axis=0)
