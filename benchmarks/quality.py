@@ -23,7 +23,7 @@ PEERS = {
 
 
 def run_fold(name, seed, number):
-    """For each system, its NDCG@10 on each of the set's queries (NaN outside the fold), and time."""
+    """For each system, its NDCG@10 on each test query, and its CPU seconds."""
     train, valid, test = fold(name, seed, number)
 
     def ours(ranker, valid):
