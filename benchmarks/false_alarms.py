@@ -86,7 +86,7 @@ def false_alarms_per_click(runs):
     return np.mean([sign_test(*total) < 0.05 for total in totals])
 
 
-def main(runs=2000):
+def main(runs=1000):
     settings = {
         "One look": {},
         "14 daily looks": {"looks": DAYS},

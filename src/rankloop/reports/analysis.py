@@ -167,7 +167,9 @@ def _sensitivity(analysis: Analysis) -> Iterator[Part | Plot]:
 
     if curves:
         yield drawing("direction", "right direction", "How often a sample agrees with this log.")
-        yield drawing("significance", "significant", "How often it does so with p below 0.05.")
+        yield drawing(
+            "significance", "significant", "How often it does so with p below 0.05, at one look."
+        )
         yield Paragraph(
             "Users are resampled from this log, so the curves take its effect as the truth. They "
             "say little of an undecided comparison, whose effect may be noise.",

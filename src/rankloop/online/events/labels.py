@@ -1,5 +1,6 @@
 """Columns of few distinct names, such as teams and kinds of event, as small numbers."""
 
+import unicodedata
 from collections import Counter
 
 import polars as pl
@@ -19,7 +20,7 @@ def check_label_count(source: str, what: str, count: int) -> None:
 
 
 def label_key(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 class Labels:

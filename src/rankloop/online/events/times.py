@@ -25,7 +25,7 @@ class Clock:
     """Reads the batches of a column. `05/06/2024` is read both ways until another cell decides."""
 
     def __init__(self) -> None:
-        self._formats = {
+        self._formats: dict[tuple[str, ...], list[str]] = {
             dates: [date + clock for date in dates for clock in _CLOCKS]
             for dates in (_DATES, _DAY_FIRST, _MONTH_FIRST)
         }

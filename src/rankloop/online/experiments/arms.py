@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from rankloop.core.arrays import Floats
+from rankloop.core.arrays import Floats, Mask
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import Look, g_test, t_test
 from rankloop.online.experiments.preference import OUTLYING, cap
 
 FEWEST_USERS = 10
+NO_VARIANCE = "no variance, so no test"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Arm:
     """Makes the metric a ratio of totals, such as clicks per search."""
     covariates: Floats | None = None
     """Something measured before the test, whose noise is taken out (CUPED)."""
+
+    def only(self, kept: Mask) -> "Arm":
+        extras = (self.denominators, self.covariates)
+        return Arm(self.values[kept], *(None if extra is None else extra[kept] for extra in extras))
 
 
 def user_values(control: Arm, treatment: Arm) -> tuple[Floats, Floats]:
@@ -65,7 +70,7 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
         return Effect(users, *means, difference, note="an arm has only one user")
     # Constants such as 0.1 leave a variance of rounding errors.
     if max(np.ptp(control), np.ptp(treatment)) <= 1e-13 * max(map(abs, means)):
-        return Effect(users, *means, difference, note="no variance, so no test")
+        return Effect(users, *means, difference, note=NO_VARIANCE)
     variances = np.array([control.var(ddof=1), treatment.var(ddof=1)])
     parts = variances / sizes
     error = math.sqrt(parts.sum())
@@ -78,6 +83,8 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
     evidence, note = max(p_value, look.p_value(t_test(difference / pooled, users - 2))), None
     if sizes.min() < FEWEST_USERS:
         evidence, note = 1.0, f"a decision needs {FEWEST_USERS} users in each arm"
+        if look.observations is not None:  # The sequence is still all but unbounded.
+            return Effect(users, *means, difference, p_value=p_value, note=note)
     low, high = difference - margin, difference + margin
     return Effect(users, *means, difference, low, high, p_value, note, error, evidence, look)
 
@@ -102,12 +109,9 @@ def without_outliers(control: Arm, treatment: Arm) -> tuple[int, Arm, Arm]:
     far = np.zeros(len(control.values) + len(treatment.values), bool)
     for field in ("values", "denominators"):
         if getattr(control, field) is not None:
-            sizes = abs(np.concatenate([getattr(arm, field) for arm in arms]))
+            sizes: Floats = np.abs(np.concatenate([getattr(arm, field) for arm in arms]))
             far |= sizes > OUTLYING * cap(sizes)
     if not 0 < far.sum() <= max(5, len(far) / 1000):
         return 0, control, treatment
-    first, second = (
-        Arm(*(None if column is None else column[kept] for column in vars(arm).values()))
-        for arm, kept in zip(arms, np.split(~far, [len(control.values)]), strict=True)
-    )
-    return int(far.sum()), first, second
+    first, second = np.split(~far, [len(control.values)])
+    return int(far.sum()), control.only(first), treatment.only(second)

@@ -169,7 +169,7 @@ def unknown_labels(strays: Mapping[str, int], noun: str, rows: int) -> Check:
 
 
 def missing_values(metric: str, missing: Sequence[int], users: Sequence[int]) -> Check:
-    p_value = g_test([missing, np.subtract(users, missing)])[1]
+    p_value = g_test(np.array([missing, np.subtract(users, missing)]))[1]
     message = (
         f"{counted(sum(missing), 'user')} with no value for {metric} are left out of that metric. "
         "If a blank means 0, write 0."

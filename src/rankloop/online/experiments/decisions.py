@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from rankloop.core.stats import ALPHA, holm
+from rankloop.online.experiments.arms import NO_VARIANCE
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import POWER
@@ -114,7 +115,7 @@ def _decision(trial: Trial, p_value: float, checks: Sequence[Check]) -> Decision
 
 def _guardrail(trial: Trial, decision: Decision) -> Literal["clear", "breached", "unproven"]:
     effect, metric = trial.deciding, trial.metric
-    if decision == "invalid" or effect.difference is None:
+    if decision == "invalid" or effect.difference is None or effect.note not in (None, NO_VARIANCE):
         return "unproven"
     sign = 1 if metric.lower_is_better else -1
     allowed = (metric.margin or 0) * abs(effect.control_mean or 0)

@@ -21,6 +21,7 @@ from rankloop.online.experiments.totals import Staged, sampling_step
 from rankloop.readers.columns import plain
 from rankloop.readers.tables import Source
 
+_TIMES = "Write times like 2025-01-31T09:30:00Z."
 _COLUMNS = {
     **dict.fromkeys(("user_key", "client_key", "search_key", "item_key"), "UBIGINT"),
     **dict.fromkeys(("team_code", "variant_code", "kind_code", "by_code"), "SMALLINT"),
@@ -65,6 +66,12 @@ def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) ->
         _stage_arms(db, log, codes)
     else:
         notes += _fill_teams(db, log, weights, settings)
+        if (
+            "reward" in log.roles
+            and not kinds
+            and (blank := db.count("acts WHERE amount IS NULL AND team_code >= 0"))
+        ):
+            notes.append(f"Took a blank reward as 1 in {checks.counted(blank, 'row')}.")
         has_pages = _stage_credit(db, log, weights, codes)
     return Staged(
         name=log.name,
@@ -199,7 +206,7 @@ def _fill_teams(
     if log.clock.problem or "time" not in log.roles:
         raise InputError(
             f"{log.clock.problem or f'{log.name} has no column of times (--time)'}, and orders "
-            "need times to be tied to clicks. Write times like 2025-01-31T09:30:00Z."
+            f"need times to be tied to clicks. {_TIMES}"
         )
     is_click = among("kind_code", click_codes(kinds)) if kinds else "true"
     note = repairs.attribute_orders(
@@ -239,6 +246,10 @@ def _stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
     searches = "count(DISTINCT search_key)" if "search" in log.roles else "NULL"
     numbers = "".join(f", number_{n}" for n in range(len(log.numbers)))
     is_row = log.layout == "users"
+    if log.clock.problem and ("by" in log.roles or db.count("acts WHERE variant_code IS NULL")):
+        raise InputError(
+            f"{log.clock.problem}, and times must tell when each user joined the test. {_TIMES}"
+        )
     db.run(f"""
         CREATE VIEW exposures AS
         SELECT user_key, {arm} AS arm, min(time) AS time, max(time) AS last,

@@ -128,7 +128,8 @@ def _periods(
     db: Database, rankers: Sequence[str], span: tuple[int, int], sample: str
 ) -> list[Period]:
     length = span[1] - span[0]
-    width = DAY // 24 if length < 2 * DAY else DAY * math.ceil(length / DAY / _MOST_PERIODS)
+    widths = (DAY // 1440, DAY // 144, DAY // 24, DAY * math.ceil(length / DAY / _MOST_PERIODS))
+    width = next(width for width in widths if length <= width * _MOST_PERIODS)
     within = f"{sample} AND time BETWEEN {span[0]} AND {span[1]}"
     return [
         Period(

@@ -57,12 +57,13 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
     sizes = dict(zip(rankers, map(len, arms), strict=True))
     found = [checks.sample_ratio(sizes, shares), *found, *_gaps(arms, formulas)]
 
-    trials, samples = [], {}
-    for trial, control, treatment in _trials(arms, formulas, staged):
-        if trial.effect.error:
+    trials: list[Trial] = []
+    samples: dict[str, tuple[Floats, Floats | None]] = {}
+    for trial, (control, treatment), deciding in _trials(arms, formulas, staged):
+        if trial.effect.error and trial.deciding.error:
             trial = replace(
                 trial,
-                sensitivity=users_needed(treatment, control),
+                sensitivity=users_needed(deciding[1], deciding[0]),
                 cross_checks=CrossChecks(
                     *bootstrap(treatment, control, seed=settings.seed),
                     *binary_tests(control, treatment),
@@ -70,7 +71,7 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
             )
             if len(samples) < _PLOTTED_MEASURES:
                 who = f"{trial.treatment}: " if len(rankers) > 2 else ""
-                samples[who + trial.metric.name] = treatment, control
+                samples[who + trial.metric.name] = deciding[1], deciding[0]
         trials.append(trial)
     slices: dict[str, tuple[int, Sequence[Trial]]] = {
         slice_name(staged.slices, part["slice"][0]): (
@@ -118,8 +119,8 @@ def _arm(users: pl.DataFrame, formula: Formula) -> Arm:
 
 def _trials(
     arms: Sequence[pl.DataFrame], formulas: Sequence[Formula], staged: Staged
-) -> list[tuple[Trial, Floats, Floats]]:
-    """Each trial, with the values per user that it compares."""
+) -> list[tuple[Trial, tuple[Floats, Floats], tuple[Floats, Floats]]]:
+    """Each trial, with the values per user that it compares, and those without outliers."""
     trials, users = [], sum(map(len, arms))
     for formula in formulas:
         control, *candidates = (_arm(arm, formula) for arm in arms)
@@ -127,12 +128,13 @@ def _trials(
             values = user_values(control, candidate)
             look = Look(sum(map(len, values)) if staged.settings.running else None)
             outliers, *rest = without_outliers(control, candidate)
+            deciding = user_values(*rest) if outliers else values
             trial = Trial(
                 *(formula.metric, staged.rankers[0], name, compare_arms(*values, look), users),
                 outliers=outliers,
-                without_outliers=compare_arms(*user_values(*rest), look) if outliers else None,
+                without_outliers=compare_arms(*deciding, look) if outliers else None,
             )
-            trials.append((trial, *values))
+            trials.append((trial, values, deciding))
     return trials
 
 
