@@ -18,9 +18,11 @@ bench: .venv/dev-installed
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 # Needs uv. The base pins follow the dev pins, so that both name the same versions.
+# PyTorch's GPU libraries are left to pip, which skips them where it finds a CPU build.
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
 	$(COMPILE) pyproject.toml --all-extras --group dev -o requirements/dev.txt
+	sed -i -E '/^(nvidia-|cuda-|triton)/d' requirements/dev.txt
 	$(COMPILE) pyproject.toml -c requirements/dev.txt -o requirements/base.txt
 
 $(BIN)/python:
