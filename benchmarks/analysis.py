@@ -1,7 +1,7 @@
 """`analyze` on ten million events, against pandas: `python -m benchmarks.analysis [EVENTS]`.
 
-The pandas scripts do the least that gives the same number: they skip most of the checks, the
-tallies and the plots' data.
+The pandas scripts compute the same result, balance check and data for the plots, and must give the
+same number. They are written for these clean logs alone, and check nothing else.
 """
 
 import json
@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.harness import cached, print_table, run_python
 
 PAGE, CHUNK = 10, 500_000
+TEAMS = ["old", "new"]
 
 
 def text(prefix, numbers):
@@ -91,45 +92,62 @@ def write_folder(path, events):
         writer.add_events(pl.concat([clicks, clicks.gather_every(1000)]))
 
 
-def lead(clicks):
-    """The deciding statistic and its test, from a pandas table of `user_id`, `old` and `new`."""
+def lead(users, counts):
+    """The deciding statistic and its test, from each user's credit to `old` and to `new`."""
     from scipy import stats
 
-    users = clicks.groupby("user_id", sort=False)[["old", "new"]].sum()
-    total = users["old"] + users["new"]
-    usual, high = total.quantile([0.9, 0.99], interpolation="lower")
+    usual, high = counts[counts > 0].quantile([0.9, 0.99], interpolation="lower")
     most = min(high, 10 * usual)
-    weight = np.sqrt(total.clip(upper=most)) / total * (total <= max(20 * most, 1000))
-    leads = (users["new"] - users["old"]) * weight
-    return leads.sum() / (total * weight).sum(), stats.ttest_1samp(leads, 0).pvalue
+    weight = np.sqrt(counts.clip(upper=most)) / counts * (counts <= max(20 * most, 1000))
+    leads = ((users["new"] - users["old"]) * weight).fillna(0)
+    total = ((users["new"] + users["old"]) * weight).sum()
+    return leads.sum() / total, stats.ttest_1samp(leads, 0).pvalue
+
+
+def pandas_result(clicks):
+    """The result, the users won and lost, and the data of the plots by position and by day."""
+    users = clicks.groupby("user_id", sort=False)[TEAMS].sum()
+    np.sign(users["new"] - users["old"]).value_counts()
+    clicks.groupby("position")[TEAMS].sum()
+    if "time" in clicks:
+        days = clicks.groupby([clicks["time"].dt.floor("D"), "user_id"], sort=False)[TEAMS].sum()
+        for _, day in days.groupby(level=0):
+            lead(day, day.sum(axis=1))
+    return lead(users, users.sum(axis=1))[0]
 
 
 def pandas_table(path):
     import pandas as pd
 
-    rows = pd.read_csv(path)
-    rows["old"], rows["new"] = rows["team"] == "old", rows["team"] == "new"
+    rows = pd.read_csv(path, dtype={"user_id": str, "team": "category"})
     if "time" in rows:
         rows = rows.drop_duplicates("event_id")
-        rows.groupby(pd.to_datetime(rows["time"]).dt.floor("D"))[["old", "new"]].sum()
-    rows.groupby("position")[["old", "new"]].sum()
-    return lead(rows)[0]
+        rows["time"] = pd.to_datetime(rows["time"])
+    return pandas_result(rows.assign(**{name: rows["team"] == name for name in TEAMS}))
 
 
 def pandas_folder(path):
     import pandas as pd
 
-    def read(table, columns):
-        return pd.read_parquet(f"{path}/{table}", columns=columns, dtype_backend="pyarrow")
+    def read(table, *columns):
+        return pd.read_parquet(f"{path}/{table}", columns=[*columns], dtype_backend="pyarrow")
 
-    events = read("events", ["event_id", "search_id", "item_id"]).drop_duplicates("event_id")
-    pages = read("searches", ["search_id", "user_id", "items", "teams"])
+    events = read("events", "event_id", "search_id", "item_id", "time").drop_duplicates("event_id")
+    pages = read("searches", "search_id", "offset", "user_id", "items", "credits")
+    pages = pages.drop_duplicates(["search_id", "offset"])
     items = pages["items"].list.flatten()
-    shown = pages[["search_id", "user_id"]].take(items.index).reset_index(drop=True)
-    shown["item_id"], team = items.array, pages["teams"].list.flatten()
-    shown["old"], shown["new"] = ((team == name).to_numpy(bool) for name in ("old", "new"))
-    shown.groupby(shown.index % PAGE)[["old", "new"]].sum()
-    return lead(events.merge(shown, on=["search_id", "item_id"]))[0]
+    shown = pages.loc[items.index, ["search_id", "user_id"]].reset_index(drop=True)
+    shown["item_id"], shown["position"] = items.array, shown.index % PAGE + 1
+    credits = pages["credits"].list.flatten().list.flatten().to_numpy(float).reshape(-1, 2)
+    shown[TEAMS] = credits
+
+    blind = (credits / shown[["position"]].to_numpy()).reshape(-1, PAGE, 2).sum(axis=1)
+    balance = pd.DataFrame(blind, pages.index, TEAMS).groupby(pages["user_id"], sort=False)
+    lead(balance.sum(), balance.size())
+    shown.groupby("position")[TEAMS].sum()
+
+    clicks = events.merge(shown, on=["search_id", "item_id"], how="left")
+    return pandas_result(clicks[clicks["user_id"].notna()])
 
 
 def with_rankloop(path):

@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import polars as pl
+
 from rankloop.online.events.database import Database
+
+_SORTED_AT_ONCE = 16_000_000
 
 
 def find_repeats(db: Database, source: str, key: str, name: str) -> int:
@@ -10,10 +15,14 @@ def find_repeats(db: Database, source: str, key: str, name: str) -> int:
 
     Repeats are rare, so the exact and slow work can be kept to the rows with these hashes.
     """
-    db.run(
-        f"CREATE TABLE {name} AS SELECT hash({key}) AS mark FROM {source} "
-        f"WHERE {key} IS NOT NULL GROUP BY 1 HAVING count(*) > 1"
-    )
+    passes = db.count(source) // _SORTED_AT_ONCE + 1
+    every = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"
+    for part in range(passes):
+        # Sorting the hashes is several times faster than grouping them.
+        marks = np.sort(
+            db.frame(f"FROM ({every}) WHERE mark % {passes} = {part}")["mark"].to_numpy()
+        )
+        db.append(name, pl.DataFrame({"mark": marks[1:][marks[1:] == marks[:-1]]}))
     return db.count(name)
 
 
