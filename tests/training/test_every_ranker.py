@@ -177,6 +177,7 @@ def test_early_stopping_cuts_trees_unless_told_not_to(ranker):
         "valid": judgments(seed=1, first=500),
         "test": judgments(seed=2, first=900),
     }
-    whole = rl.train(judgments(), early_stopping=False, **options).scorer.trees
-    assert whole == (270 if ranker == "auto" else 90)
-    assert rl.train(judgments(), **options).scorer.trees < whole
+    whole = rl.train(judgments(), early_stopping=False, **options)
+    assert whole.scorer.trees == 90 * len(whole.files)
+    stopped = rl.train(judgments(), **options)
+    assert stopped.scorer.trees < 90 * len(stopped.files)

@@ -13,7 +13,7 @@ from rankloop.core.data import query_of_rows
 from rankloop.core.progress import track
 from rankloop.ranking.forest import from_catboost
 from rankloop.ranking.rankers.indicators import common_categories
-from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists, Settings
 from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
 from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
 
@@ -97,7 +97,7 @@ def fit(job: Job) -> Fit:
         from_catboost(model, sources),
         settings | {"iterations": model.tree_count_},
         np.bincount([column for column, _ in sources], gains, minlength=width).astype(np.float64),
-        (model.tree_count_,),
+        {SOLE_BOOSTER: model.tree_count_},
         {"catboost.cbm": _stored(model)},
     )
 

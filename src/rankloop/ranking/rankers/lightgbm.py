@@ -11,7 +11,7 @@ from lightgbm.basic import LightGBMError, _ConfigAliases
 from rankloop.core.arrays import Floats
 from rankloop.core.progress import track
 from rankloop.ranking.forest import from_lightgbm
-from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists, Settings
 from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
 from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
 
@@ -95,7 +95,9 @@ def bin_features(job: Job, settings: Settings) -> Binned:
     return Binned(train, dataset(job.stop_on, train) if job.stop_on else None)
 
 
-def boost(job: Job, binned: Binned, settings: Settings, usual_trees: int, booster: int = 0) -> Fit:
+def boost(
+    job: Job, binned: Binned, settings: Settings, usual_trees: int, booster: str = SOLE_BOOSTER
+) -> Fit:
     trees = tree_count(job, settings.get("num_iterations"), usual_trees, booster)
     params = _set_labels(job, binned, settings["objective"])
     params |= {"deterministic": True, "force_col_wise": not settings.get("force_row_wise")}
@@ -113,7 +115,7 @@ def boost(job: Job, binned: Binned, settings: Settings, usual_trees: int, booste
         forest,
         {**settings, "num_iterations": forest.trees},
         model.feature_importance("gain"),
-        (forest.trees,),
+        {booster: forest.trees},
         {"lightgbm.txt": model.model_to_string().encode()},
     )
 

@@ -84,6 +84,4 @@ def _pieces(lists: Lists, rows: int) -> Iterator[tuple[slice, Lists]]:
     """Runs of whole queries, of about so many rows."""
     firsts = np.unique(np.searchsorted(lists.offsets, np.arange(0, lists.offsets[-1], rows)))
     for first, last in pairwise(np.union1d(firsts, [len(lists.offsets) - 1])):
-        offsets = lists.offsets[first : last + 1]
-        part = slice(offsets[0], offsets[-1])
-        yield part, Lists(lists.features[part], lists.grades[part], offsets - offsets[0], {})
+        yield slice(lists.offsets[first], lists.offsets[last]), lists.part(first, last)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 Settings = Mapping[str, Any]
+SOLE_BOOSTER = "booster"
 _LARGEST = 1e38
 
 
@@ -31,6 +32,23 @@ class Lists:
     @property
     def sizes(self) -> Ints:
         return np.diff(self.offsets)
+
+    def part(self, first: int, last: int) -> "Lists":
+        """The queries `first:last`, without a copy."""
+        offsets = self.offsets[first : last + 1]
+        rows = slice(offsets[0], offsets[-1])
+        weights = None if self.weights is None else self.weights[first:last]
+        return Lists(
+            self.features[rows],
+            self.grades[rows],
+            offsets - offsets[0],
+            self.category_counts,
+            weights,
+        )
+
+    def queries_within(self, rows: int) -> int:
+        """How many of the first queries it takes to reach so many rows."""
+        return min(int(np.searchsorted(self.offsets, rows)), len(self.offsets) - 1)
 
     def finite_features(self) -> Block:
         """For libraries that refuse infinities. Any split sends the stand-ins the same way."""
@@ -51,7 +69,7 @@ class Job:
     seed: int
     stop_on: Lists | None = None
     """Boost until these queries stop gaining."""
-    trees: tuple[int, ...] = ()
+    trees: Mapping[str, int] = field(default_factory=dict)
     """For each booster, the number of trees that an earlier fit stopped at."""
 
 
@@ -61,7 +79,7 @@ class Fit:
     settings: Settings
     gains: Floats
     """How much each column contributed, on any scale."""
-    trees: tuple[int, ...] = ()
+    trees: Mapping[str, int] = field(default_factory=dict)
     """The forest holds this many trees of each booster, one booster after another."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The library's own model files, by name."""

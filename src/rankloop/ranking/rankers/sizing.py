@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import joblib
 import numpy as np
 
-from rankloop.ranking.rankers.protocol import Job, Lists
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Job, Lists
 
 MOST_TREES, PATIENCE = 1500, 60
 _SMALL_ROWS = 15_000
@@ -38,7 +38,7 @@ def size_of(lists: Lists) -> Size:
     )
 
 
-def tree_count(job: Job, asked: int | None, usual: int, booster: int = 0) -> int:
+def tree_count(job: Job, asked: int | None, usual: int, booster: str = SOLE_BOOSTER) -> int:
     """How many trees to grow, or at most, if the job stops early."""
     if job.trees:
         return job.trees[booster]

@@ -8,7 +8,7 @@ from xgboost.core import XGBoostError
 
 from rankloop.core.progress import Advance, track
 from rankloop.ranking.forest import from_xgboost
-from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists, Settings
 from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
 from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
 
@@ -88,7 +88,7 @@ def fit(job: Job) -> Fit:
         forest,
         settings | {"n_estimators": model.num_boosted_rounds()},
         np.array([gains.get(f"f{column}", 0.0) for column in range(train.num_col())]),
-        (model.num_boosted_rounds(),),
+        {SOLE_BOOSTER: model.num_boosted_rounds()},
         {"xgboost.json": bytes(model.save_raw("json"))},
     )
 

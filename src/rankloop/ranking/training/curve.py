@@ -33,7 +33,7 @@ class Trace:
 
 def trace(fitted: Fitted, train: Sample, test: Sample) -> Trace | None:
     """At each stage, every booster has grown the same share of its trees."""
-    forest, counts = fitted.fit.scorer, np.array(fitted.fit.trees)
+    forest, counts = fitted.fit.scorer, np.array([*fitted.fit.trees.values()])
     if not isinstance(forest, Forest):
         return None
     grown = np.ceil(np.outer(_SHARES, counts)).astype(np.int64)

@@ -1,6 +1,7 @@
 """One fit: some of the pool's queries, through the preprocessing, to a ranker."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Choices:
 
     columns: Ints
     params: Settings
-    trees: tuple[int, ...] = ()
+    trees: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
