@@ -25,11 +25,11 @@ from rankloop.online.events.roles import (
     require_roles,
     stage_of,
 )
-from rankloop.online.events.times import Clock
 from rankloop.readers.cells import MISSING, as_text, not_numbers, numbers_of
 from rankloop.readers.columns import is_id, plain, why_not_a_feature
 from rankloop.readers.loaded import Loaded, first_true
 from rankloop.readers.tables import Source, name_of, read_batches
+from rankloop.readers.times import Clock
 
 _IDS = ("user", "client", "search", "item", "event_id")
 _NO_TEAM = frozenset({*MISSING, "both", "neither", "tie", "shared", "unknown"})
