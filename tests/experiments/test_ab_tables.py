@@ -45,7 +45,7 @@ def test_zero_variance(cli, cases):
     assert all("no variance" in c["note"] for c in (refunds, page_size))
     assert {c["decision"] for c in (refunds, page_size, orders)} == {"undecided"}
     assert (orders["difference"], orders["p_value"]) == pytest.approx((0.5, 0.052177), abs=1e-6)
-    assert orders["lift"] is None
+    assert (orders["lift"], orders["holm_p_value"]) == (None, orders["p_value"])
     assert "undefined" in cli("analyze", log).stdout
 
 

@@ -162,6 +162,12 @@ def test_stage_two_counts_what_follows_exposure(tmp_path):
     assert np.allclose(means, expected)
 
 
+def test_default_metrics_are_the_kinds_seen_in_the_test(tmp_path):
+    earlier = Event("signup", user_id="u1", time=START)
+    result = rl.analyze(write(tmp_path, [*arms(40), earlier]))
+    assert [c.metric for c in result.comparisons] == ["click"]
+
+
 def test_an_arm_that_returns_nothing(tmp_path):
     def emptied(which):
         return [

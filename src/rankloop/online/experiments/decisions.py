@@ -62,13 +62,14 @@ def decide(
     """Guardrails are a family of their own, so that adding goals does not make them blunter."""
     guards = np.array([trial.metric.is_guardrail for trial in trials], bool)
     evidence = np.array([trial.deciding.evidence for trial in trials])
+    tested = np.array([trial.deciding.p_value is not None for trial in trials], bool)
     corrected = np.ones(len(trials))
-    for family in (guards, ~guards):
+    for family in (guards & tested, ~guards & tested):
         corrected[family] = holm(evidence[family])
     comparisons = []
     for trial, p_value, is_guard in zip(trials, corrected.tolist(), guards, strict=True):
         effect, decision = trial.effect, _decision(trial, p_value, checks)
-        alpha = ALPHA / int((guards == is_guard).sum())
+        alpha = ALPHA / max(int(tested[guards == is_guard].sum()), 1)
         mean = None if trial.is_share else effect.control_mean
         comparisons.append(
             Comparison(

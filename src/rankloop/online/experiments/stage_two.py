@@ -44,6 +44,13 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
     used = [n for f in formulas for n in (f.numerator, f.denominator, f.metric.covariate) if n]
     everyone = _per_user(db, staged, {name: measures.get(name, "max(0)") for name in used})
 
+    if staged.kinds and not settings.metrics:
+        # A log's kinds of event include those of other tests and other times.
+        seen = [
+            f for f in formulas if f.metric.is_guardrail or everyone[f":{f.numerator}"].ne(0).any()
+        ]
+        formulas = seen if not all(f.metric.is_guardrail for f in seen) else formulas
+
     users = everyone.filter(~pl.col("in_two_arms"))
     found = [checks.two_arms(len(everyone) - len(users), len(everyone))]
     if staged.per_event:

@@ -1,0 +1,109 @@
+"""A segment: one writer's SQLite file in `live/`, holding records that are not yet in a part.
+
+Any process may close any segment. Its writer notices at its next commit and starts another, so
+no one needs to know whether a writer is still alive.
+"""
+
+import os
+import sqlite3
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+LIVE = "live"
+_PATIENCE_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 24 * 3600
+
+Batch = tuple[str, bytes]
+"""A table's name, and a MessagePack list of its rows."""
+
+
+def segments(folder: Path) -> list[Path]:
+    return sorted((folder / LIVE).glob("*.sqlite"))
+
+
+def sync(path: Path) -> None:
+    """Put a file, or the names in a folder, on disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def exclusive(folder: Path, job: str) -> Iterator[None]:
+    """Let one thread of one process at a time do `job`. A killed holder lets go."""
+    (folder / LIVE).mkdir(exist_ok=True)
+    with closing(sqlite3.connect(folder / LIVE / f"{job}.lock", _LONGEST_WAIT_SECONDS)) as lock:
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+class SegmentWriter:
+    def __init__(self, folder: Path) -> None:
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex}.sqlite"
+        self.path = folder / LIVE / name
+        self.size = 0
+        self._db: sqlite3.Connection | None = None
+
+    def append(self, batches: Sequence[Batch]) -> bool:
+        """Put all the batches on disk, or none. False if the segment has been closed."""
+        with self._connection() as db:
+            db.execute("BEGIN IMMEDIATE")
+            if "closed" in _tables(db) or not self.path.exists():
+                return False
+            db.execute("CREATE TABLE IF NOT EXISTS batches (name TEXT, rows BLOB)")
+            db.executemany("INSERT INTO batches VALUES (?, ?)", batches)
+        self.size += sum(len(rows) for _, rows in batches)
+        return True
+
+    def release(self) -> None:
+        if self._db is not None:
+            self._db.close()
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._db is None:
+            self.path.parent.mkdir(exist_ok=True)
+            db = _connect(self.path, "rwc")
+            db.execute("PRAGMA page_size = 16384")
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA fullfsync = ON")
+            sync(self.path.parent)
+            sync(self.path.parent.parent)
+            self._db = db
+        return self._db
+
+
+def close(segment: Path) -> None:
+    """Stop all further writing."""
+    with closing(_connect(segment, "rw")) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS closed (unused)")
+
+
+def read(segment: Path, table: str) -> Iterator[bytes]:
+    with closing(_connect(segment, "ro")) as db:
+        if "batches" in _tables(db):
+            for (rows,) in db.execute("SELECT rows FROM batches WHERE name = ?", [table]):
+                yield rows
+
+
+def length(segment: Path) -> int:
+    """How many batches it holds."""
+    with closing(_connect(segment, "ro")) as db:
+        if "batches" not in _tables(db):
+            return 0
+        return int(db.execute("SELECT max(rowid) FROM batches").fetchone()[0])
+
+
+def _connect(segment: Path, mode: str) -> sqlite3.Connection:
+    address = f"{segment.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(address, _PATIENCE_SECONDS, isolation_level=None, uri=True)
+
+
+def _tables(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master")}

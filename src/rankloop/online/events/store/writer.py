@@ -1,0 +1,138 @@
+"""Group commit: one thread puts everything that is waiting on disk in a single transaction."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import msgspec
+
+from rankloop.online.events.folder import EventFolder
+from rankloop.online.events.store.segment import Batch, SegmentWriter
+
+PAGE_DELAY_SECONDS = 0.05
+SEGMENT_BYTES, SEGMENT_SECONDS = 32 * 2**20, 3600
+WAITING_BYTES = 64 * 2**20
+"""The most that waits in memory, of pages and of events each."""
+_RETRY_SECONDS = 1.0
+
+_log = logging.getLogger("rankloop")
+_encode = msgspec.msgpack.encode
+
+
+class UnavailableError(Exception):
+    """The records were not stored, and may be sent again."""
+
+
+class Store:
+    """Takes rows in the columns of `SEARCHES` and `EVENTS`, with times in microseconds.
+
+    `on_full` is told the name of each segment that is ready to be sealed.
+    """
+
+    def __init__(
+        self,
+        folder: EventFolder,
+        on_full: Callable[[str], object],
+        segment_bytes: int = SEGMENT_BYTES,
+    ) -> None:
+        self.failing = False
+        """Whether the last commit failed."""
+        self._folder, self._on_full, self._segment_bytes = folder, on_full, segment_bytes
+        self._segment, self._started = SegmentWriter(folder.path), time.monotonic()
+        self._pages: list[msgspec.Raw] = []
+        self._events: list[tuple[bytes | None, Future[None]]] = []
+        self._page_bytes = self._event_bytes = 0
+        self._closing = False
+        self._change = threading.Condition(threading.Lock())
+        self._thread = threading.Thread(target=self._run, name="event store", daemon=True)
+        self._thread.start()
+
+    def add_page(self, row: Mapping[str, Any]) -> bool:
+        """Never waits. False if the page was dropped, since too many are waiting for the disk."""
+        encoded = msgspec.Raw(_encode(row))
+        with self._change:
+            if self._page_bytes + len(encoded) > WAITING_BYTES:
+                return False
+            self._pages.append(encoded)
+            self._page_bytes += len(encoded)
+        return True
+
+    def add_events(self, rows: Sequence[object]) -> Future[None]:
+        """The future ends once these rows, and all pages added before them, are on disk."""
+        encoded, stored = _encode(rows) if rows else None, Future[None]()
+        stored.set_running_or_notify_cancel()
+        with self._change:
+            if self._closing or self._event_bytes + len(encoded or b"") > WAITING_BYTES:
+                stored.set_exception(UnavailableError("Too many events are waiting for the disk"))
+            else:
+                self._events.append((encoded, stored))
+                self._event_bytes += len(encoded or b"")
+                self._change.notify()
+        return stored
+
+    def close(self) -> str:
+        """Write what is waiting. Returns the name of the last segment, for sealing."""
+        with self._change:
+            self._closing = True
+            self._change.notify()
+        self._thread.join()
+        return self._segment.path.name
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            with self._change:
+                pause = _RETRY_SECONDS if self.failing else PAGE_DELAY_SECONDS
+                self._change.wait_for(lambda: self._events or self._closing, pause)
+                closing, pages, events = self._closing, self._pages[:], self._events
+                self._events = []
+            self._write(pages, events)
+            is_old = time.monotonic() - self._started > SEGMENT_SECONDS
+            if not closing and (is_old or self._segment.size >= self._segment_bytes):
+                self._rotate()
+        self._segment.release()
+
+    def _write(
+        self, pages: list[msgspec.Raw], events: list[tuple[bytes | None, Future[None]]]
+    ) -> None:
+        batches = [("searches", _encode(pages))] if pages else []
+        batches += [("events", rows) for rows, _ in events if rows]
+        fault = self._commit(batches) if batches else None
+        with self._change:
+            self._event_bytes -= sum(len(rows) for rows, _ in events if rows)
+            # No one will send a page again, so it waits for the disk to recover.
+            if fault is None:
+                del self._pages[: len(pages)]
+                self._page_bytes -= sum(map(len, pages))
+        for _, stored in events:
+            if fault is None:
+                stored.set_result(None)
+            else:
+                stored.set_exception(UnavailableError(f"The disk did not take them ({fault})"))
+
+    def _commit(self, batches: list[Batch]) -> Exception | None:
+        try:
+            while not self._segment.append(batches):
+                self._rotate()
+        except Exception as error:  # Whatever the fault, those who wait must hear of it.
+            if not self.failing:
+                _log.error("Events are refused until the log can be written again: %s", error)
+            self.failing = True
+            # An empty segment is tried again, or a full disk would gather thousands of them.
+            if self._segment.size:
+                self._rotate()
+            return error
+        if self.failing:
+            _log.warning("The log can be written again.")
+        self.failing = False
+        return None
+
+    def _rotate(self) -> None:
+        finished = self._segment
+        finished.release()
+        self._segment, self._started = SegmentWriter(self._folder.path), time.monotonic()
+        if finished.size:
+            self._on_full(finished.path.name)

@@ -1,0 +1,112 @@
+"""From a table's cleaned rows, `acts`, to the tables that `totals` adds up."""
+
+from collections.abc import Mapping, Sequence
+
+from rankloop.core.errors import InputError
+from rankloop.online.events import repairs
+from rankloop.online.events.database import Database, among, lookup
+from rankloop.online.events.kinds import (
+    IMPRESSIONS,
+    click_codes,
+    codes_of,
+)
+from rankloop.online.events.table_log import TableLog
+from rankloop.online.experiments import checks
+from rankloop.online.experiments.settings import Settings
+
+_TIMES = "Write times like 2025-01-31T09:30:00Z."
+
+
+def fill_teams(
+    db: Database, log: TableLog, weights: Mapping[int, float], settings: Settings
+) -> list[str]:
+    """Make `teamed`: `acts`, with the teams that other rows tell."""
+    kinds, source = log.labels["kind"].names, "acts"
+    if log.ubi and "item" in log.roles:
+        db.run("""
+            CREATE VIEW told AS SELECT a.* REPLACE (coalesce(a.team_code, team) AS team_code)
+            FROM acts a LEFT JOIN (
+                SELECT search_key, item_key, min(team_code) AS team FROM acts
+                GROUP BY ALL HAVING min(team_code) = max(team_code)
+            ) USING (search_key, item_key)
+        """)
+        source = "told"
+    is_order = "search_key IS NULL AND team_code IS NULL AND item_key IS NOT NULL"
+    if kinds:
+        is_order += f" AND {among('kind_code', weights)}"
+    if "search" not in log.roles:
+        # Then only its kind tells an order from a click on an item that earns no credit.
+        is_order += f" AND NOT {among('kind_code', click_codes(kinds))} AND kind_code IS NOT NULL"
+    if "item" not in log.roles or not db.count(f"{source} WHERE {is_order}"):
+        db.run(f"CREATE VIEW teamed AS FROM {source}")
+        return []
+    if log.clock.problem or "time" not in log.roles:
+        raise InputError(
+            f"{log.clock.problem or f'{log.name} has no column of times (--time)'}, and orders "
+            f"need times to be tied to clicks. {_TIMES}"
+        )
+    is_click = among("kind_code", click_codes(kinds)) if kinds else "true"
+    note = repairs.attribute_orders(
+        db,
+        f"FROM {source} WHERE {is_order}",
+        f"FROM {source} WHERE {is_click} AND NOT ({is_order})",
+        ["team_code", "position", "by_code"],
+        settings.attribution_seconds,
+    )
+    db.run(f"CREATE VIEW teamed AS FROM {source} UNION ALL FROM attributed")
+    return [note]
+
+
+def stage_credit(
+    db: Database, log: TableLog, weights: Mapping[int, float], codes: Sequence[int]
+) -> bool:
+    """Returns whether the pages shown are logged too."""
+    kinds = log.labels["kind"].names
+    weight = f"coalesce({lookup('kind_code', dict(weights), 'DOUBLE')}, 0)" if kinds else "1e0"
+    credits = ", ".join(
+        f"CASE WHEN team_code = {code} THEN 1e0 ELSE 0e0 END AS credit_{n}"
+        for n, code in enumerate(codes)
+    )
+    shown = f"{among('kind_code', codes_of(kinds, IMPRESSIONS))} AND position IS NOT NULL"
+    # How far down impressions go may depend on whose items came first, but the top is always seen.
+    db.run(f"""
+        CREATE VIEW engagements AS SELECT user_key, by_code AS slice, time, position,
+            {weight} * coalesce(amount, 1) AS reward, false AS stray, {credits} FROM teamed;
+        CREATE VIEW places AS SELECT user_key, position, {credits} FROM acts WHERE {shown};
+        CREATE VIEW showings AS FROM places WHERE position = (SELECT min(position) FROM places)
+    """)
+    return db.count("places WHERE credit_0 + credit_1 > 0") > 0
+
+
+def stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
+    arm = lookup("variant_code", {code: n for n, code in enumerate(codes)}, "INTEGER")
+    searches = "count(DISTINCT search_key)" if "search" in log.roles else "NULL"
+    numbers = "".join(f", number_{n}" for n in range(len(log.numbers)))
+    is_row = log.layout == "users"
+    if log.clock.problem and ("by" in log.roles or db.count("acts WHERE variant_code IS NULL")):
+        raise InputError(
+            f"{log.clock.problem}, and times must tell when each user joined the test. {_TIMES}"
+        )
+    db.run(f"""
+        CREATE VIEW exposures AS
+        SELECT user_key, {arm} AS arm, min(time) AS time, max(time) AS last,
+            {searches} AS searches,
+            coalesce(min_by(by_code, time), min(by_code)) AS slice
+        FROM acts WHERE arm IS NOT NULL GROUP BY user_key, arm;
+        CREATE VIEW outcomes AS SELECT user_key, time, kind_code AS kind, amount, false AS stray,
+            CASE WHEN variant_code IS NOT NULL THEN {arm} IS NOT NULL {"ELSE false" * is_row} END
+            AS in_test {numbers}
+        FROM acts
+    """)
+    if is_row and (
+        repeats := db.rows(f"""
+            SELECT min(place), max(place), count(*) OVER () FROM acts WHERE {arm} IS NOT NULL
+            GROUP BY user_key, variant_code HAVING count(*) > 1 ORDER BY 1 LIMIT 1
+        """)
+    ):
+        first, last, users = repeats[0]
+        raise InputError(
+            f"{log.name} has several different rows for {checks.counted(users, 'user')}, such as "
+            f"{log.unit}s {first} and {last}. If rows are events or days, add --per-event, which "
+            "sums each user's rows."
+        )
