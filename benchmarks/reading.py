@@ -13,11 +13,11 @@ from benchmarks.harness import cached, print_table, run_python
 
 FEATURES, QUERY_ROWS, BATCH_ROWS = 136, 120, 12_000
 READ = "import rankloop, sys; rankloop.read(sys.argv[1])"
+# scikit-learn is spared the query ids: it copies all of them for each row, which takes minutes.
 PEERS = {
     "letor": (
         "scikit-learn",
-        "import sys; from sklearn.datasets import load_svmlight_file as load;"
-        "load(sys.argv[1], query_id=True)",
+        "import sys; from sklearn.datasets import load_svmlight_file as load;load(sys.argv[1])",
     ),
     "csv": ("pandas", "import pandas, sys; pandas.read_csv(sys.argv[1])"),
     "parquet": ("pandas", "import pandas, sys; pandas.read_parquet(sys.argv[1])"),
