@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rankloop.api.analysis import agreement as agreement
     from rankloop.api.analysis import analyze as analyze
     from rankloop.api.auditing import audit as audit
+    from rankloop.api.client import Client as Client
     from rankloop.api.evaluation import evaluate as evaluate
     from rankloop.api.exporting import export as export
     from rankloop.api.reporting import report as report
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `import rankloop` and `rankloop --help` are instant.
 _HOMES = {
+    "Client": "api.client",
     "InputError": "core.errors",
     "Model": "ranking.model",
     "Page": "online.interleaving",
