@@ -238,14 +238,14 @@ def draw_curves(figure, results):
         clear = [n for n in pairs if all(m.clear for m in pairs[n].measures.values())]
         name = sorted(clear, key=lambda n: pairs[n].measures[DEFAULT].users)[len(clear) // 2]
         measures = pairs[name].measures
-        sizes = np.geomspace(10, 1_000_000, 21).astype(int).tolist()
+        sizes = np.geomspace(10, 100_000, 21).astype(int).tolist()
         for (label, measure), colour in zip(measures.items(), (BLUE, GREEN, ORANGE), strict=True):
             curve = sensitivity_curve(*measure.values, users=sizes)
             axes.plot(sizes, curve.significance, color=colour, label=label)
             axes.plot(sizes, curve.direction, ":", color=colour)
         axes.axhline(0.95, color=GREY, linewidth=1)
         axes.set(xscale="log", xlabel=f"users ({name};\n{measures[BEST_AB].name})", ylim=(0, 1.02))
-        axes.set_xticks([10, 1000, 100_000], ["10", "1,000", "100,000"])
+        axes.set_xticks([10, 100, 1000, 10_000], ["10", "100", "1,000", "10,000"])
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper left", ncols=3)
 
 

@@ -32,7 +32,7 @@ def simulate(
     method: str | None = None,
     users: int = 20_000,
     days: int = 14,
-    daily_users: float | None = None,
+    daily_users: float = 1000,
     bias_audit: bool = True,
     seed: int = 0,
     ignore: Names = (),
@@ -57,7 +57,7 @@ def simulate(
     if out is not None:
         check_target(out, force=force)
     score, position, ignore = map(_listed, (score, position, ignore))
-    if not (score or position or list(by_name(model))):
+    if not (score or position or any(by_name(model))):
         raise _too_few([])
     systems = gather_systems(
         data, model, scores=score, positions=position, by=(), ignore=ignore, **columns

@@ -22,7 +22,7 @@ def render(result: Simulation) -> str:
         *summary.answers(result),
         *_needs(result),
         summary.plan_table(result),
-        *summary.plan_notes(result),
+        summary.plan_note(result),
     ]
     ndcg = [[name, f"{value:.4f}"] for name, value in result.ndcg.items()]
     inputs: list[Part] = [

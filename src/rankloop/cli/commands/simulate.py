@@ -49,8 +49,10 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--daily-users",
     type=float,
+    default=1000,
+    show_default=True,
     metavar="N",
-    help="New users that your real experiment would get in a day.  [default: users / days]",
+    help="New users that your real experiment would get in a day.",
 )
 @click.option(
     "--bias-audit/--no-bias-audit", default=True, help="Try every method under random clicks."

@@ -19,7 +19,7 @@ class Settings:
     users: int
     """In each stage."""
     days: int
-    daily_users: float | None
+    daily_users: float
     bias_audit: bool
     seed: int
 
@@ -39,5 +39,5 @@ class Settings:
                 "It is the size of the simulation; your own traffic goes in --daily-users."
             )
         daily = self.daily_users
-        if daily is not None and not (isinstance(daily, Real) and 1 <= daily < math.inf):
+        if not (isinstance(daily, Real) and 1 <= daily < math.inf):
             raise InputError(f"--daily-users is {daily!r}. Give a number, 1 or more.")

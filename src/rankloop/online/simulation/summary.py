@@ -19,7 +19,7 @@ def summarise(simulation: "Simulation") -> list[Part]:
     return [
         *answers(simulation),
         plan_table(simulation),
-        *plan_notes(simulation),
+        plan_note(simulation),
         *outcomes(simulation),
         *bias_parts(simulation),
     ]
@@ -77,13 +77,15 @@ def need_table(title: str, needs: Sequence[Need]) -> Table:
     return Table(title, header, rows, text_columns=4)
 
 
-def plan_notes(simulation: "Simulation") -> Iterator[Paragraph]:
-    yield Paragraph(
+def plan_note(simulation: "Simulation") -> Paragraph:
+    text = (
         "With that many users, a test that is looked at daily reaches its verdict 80% of the time. "
         "The range is the simulation's own noise: more --users narrows it, and may settle what is "
-        "unclear. Give your traffic with --daily-users.",
-        "note",
+        "unclear. Give your traffic with --daily-users."
     )
+    if len(simulation.candidates) > 1:
+        text += " One interleaving serves all the candidates; each A/B test is of one candidate."
+    return Paragraph(text, "note")
 
 
 def outcomes(simulation: "Simulation") -> Iterator[Part]:

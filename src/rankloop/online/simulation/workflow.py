@@ -35,9 +35,7 @@ def simulate_experiment(
     offline = evaluate_scores(data, scores, metrics=["ndcg@10"])
     rng = np.random.default_rng(settings.seed)
     catalogue = catalogue_of(data, scores, rng)
-    planner = Planner(
-        control, settings.days, settings.daily_users or settings.users / settings.days
-    )
+    planner = Planner(control, settings.days, settings.daily_users)
     experiment = Experiment(
         EXPERIMENT, rankers, control, method=method, value={"click": 1}, metrics=STAGE_TWO_METRICS
     )
@@ -64,7 +62,7 @@ def simulate_experiment(
         method=method,
         users=settings.users,
         days=settings.days,
-        daily_users=planner.daily_users,
+        daily_users=settings.daily_users,
         queries=data.queries,
         control=control,
         ndcg={system.name: system.metrics["ndcg@10"].mean for system in offline.systems},
