@@ -157,3 +157,45 @@ def test_data_that_was_read_can_lose_columns_but_not_change_roles():
     assert rl.read(data) is data
     assert_same(rl.read(data, ignore=["ctr"]), rl.read(table().drop("ctr")))
     assert "were chosen when it was read" in refusal(data, label="bm25")
+
+
+@pytest.mark.parametrize("values", [["38", "38.5", "40", "XL"], ["007", "7", "x"]])
+def test_sizes_and_codes_are_a_category_though_most_are_numbers(values, file, small_batches):
+    cells = sorted(values * 500)
+    source = table(len(cells)).with_columns(size=pl.Series(cells))
+    for given in (source, file(source.write_csv())):
+        assert column(rl.read(given), "size") == cells
+
+
+def test_a_rare_word_makes_a_category_only_by_type_or_by_name(cli, file):
+    cells = ["38", "40"] * 100 + ["XL"]
+    source = table(len(cells)).with_columns(size=pl.Series(cells))
+    assert "--use" in refusal(source)
+    typed = source.cast({"size": pl.Categorical})
+    for data in (rl.read(source, use="size"), rl.read(typed), rl.read(typed.to_pandas())):
+        assert column(data, "size") == cells
+    assert cli.json("audit", file(source.write_csv()), "--use", "size")["rows"] == len(cells)
+
+
+@pytest.mark.parametrize("numbers", [np.arange(180) / 7, np.arange(180) % 9 / 7, np.arange(180)])
+def test_measurements_with_a_recurring_word_are_no_category(numbers):
+    source = table(200).with_columns(ctr=pl.Series([*map(str, numbers), *["error"] * 20]))
+    assert "row 181: 'ctr' holds 'error'" in refusal(source)
+    if len(set(numbers)) > 100:
+        assert "--use" not in refusal(source, use="ctr")
+
+
+def test_a_number_may_end_in_nul(file):
+    source = table(30).with_columns(pl.col("bm25", "label").cast(pl.String) + "\0")
+    for given in (source, file(source.write_csv())):
+        np.testing.assert_equal(rl.read(given).features, rl.read(table(30)).features)
+
+
+@pytest.mark.parametrize("codes", [["7", "007"], [2**60, 2**60 + 1]])
+def test_kept_codes_stay_apart_and_do_not_change_the_features(codes, file, small_batches):
+    source = table(3000).with_columns(shop=pl.Series([codes[0]] * 2999 + [codes[1]]))
+    for given in (source, file(source.write_csv())):
+        data, usual = rl.read(given, keep="shop"), rl.read(given)
+        assert set(data.kept["shop"]) == set(map(str, codes))
+        assert data.schema == usual.schema
+        np.testing.assert_equal(data.features, usual.features)

@@ -25,6 +25,7 @@ def audit(
     label: str | None = None,
     label_kind: LabelKind | None = None,
     ignore: Sequence[str] = (),
+    use: Sequence[str] = (),
     seed: int = 0,
 ) -> Audit:
     """Say what is wrong with a table of judgments, the most harmful first.
@@ -32,10 +33,10 @@ def audit(
     Args:
         test: A second table, to check for shared queries, absent columns and drift.
         clean: Where to write the table without its leaks, constants and copied columns.
-        query, doc, label, label_kind, ignore: As for `read`.
+        query, doc, label, label_kind, ignore, use: As for `read`.
         seed: Chooses the rows behind histograms, correlations and drift.
     """
-    ignore = [ignore] if isinstance(ignore, str) else ignore
+    ignore, use = ([names] if isinstance(names, str) else names for names in (ignore, use))
     source = None if clean is None else _table_to_clean(data, test, clean)
     # Columns that are never features are held too, since they would leak in other tools.
     keep = [name for name in _columns(data) if why_not_a_feature(name) and not named(ignore, name)]
@@ -47,6 +48,7 @@ def audit(
         label_kind=label_kind,
         ignore=ignore,
         keep=keep,
+        use=use,
         labels="optional",
     )
     other = test
@@ -60,7 +62,7 @@ def audit(
             label=label if label and named(present, label) else None,
             label_kind=label_kind,
             ignore=[name for name in ignore if named(present, name)],
-            use=[name for name in table.schema.categories if name in present],
+            use=[name for name in (*table.schema.categories, *use) if named(present, name)],
             labels="optional",
         )
     result = audit_data(table, other=other, seed=seed)

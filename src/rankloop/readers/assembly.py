@@ -9,7 +9,10 @@ from rankloop.core.arrays import Block, Ints
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.schema import Schema
 from rankloop.readers import categories
+from rankloop.readers.cells import CellTypes
 from rankloop.readers.columns import is_id
+from rankloop.readers.features import to_block
+from rankloop.readers.loaded import Loaded
 from rankloop.readers.pieces import Part, Piece
 from rankloop.readers.roles import Request
 
@@ -25,7 +28,7 @@ def whole_column(pieces: Sequence[Piece], name: str) -> pl.Series:
     return column.cast(pl.Float64) if column.dtype == pl.Null else column
 
 
-def refuse_stray_words(pieces: Sequence[Piece], column: pl.Series) -> None:
+def refuse_stray_words(pieces: Sequence[Piece], column: pl.Series, hint: str = "") -> None:
     row = categories.first_stray(column) if column.dtype == pl.String else None
     if row is None:
         return
@@ -35,7 +38,7 @@ def refuse_stray_words(pieces: Sequence[Piece], column: pl.Series) -> None:
             raise InputError(
                 f"{piece.rest.name}, {piece.rest.where(row)}: {column.name!r} holds {cell!r} "
                 "where a number is needed. Correct the cell or leave it blank, or drop the column "
-                "with --ignore. If the column is a category, start each value with a letter."
+                f"with --ignore.{hint}"
             )
         row -= len(piece.queries)
 
@@ -47,7 +50,7 @@ class Features:
         self.left_out = {name: why for part in parts for name, why in part.roles.left_out.items()}
         self.notes: list[str] = []
         self.codes: dict[str, Block] = {}
-        """For each text feature, its column in input order."""
+        """For each feature that was read as text, its column in input order."""
         self._values: dict[str, tuple[str, ...]] = {}
         pieces = [piece for part in parts for piece in part.pieces]
         names = list(dict.fromkeys(name for part in parts for name in part.roles.features))
@@ -57,7 +60,7 @@ class Features:
         held = {name for piece in pieces for name in piece.rest.frame.columns}
         for name in filter(held.__contains__, names):
             if name not in numeric:
-                self._add_text(pieces, name, request.is_a_feature(name))
+                self._add_text(pieces, name, request)
             elif any(name in p.rest.frame.columns and name not in p.names for p in pieces):
                 raise InputError(
                     f"{parts[0].name}: {name!r} mixes numbers with lists or dates. "
@@ -67,7 +70,8 @@ class Features:
         for part in parts:
             _require_in(part, self.schema.names)
 
-    def _add_text(self, pieces: Sequence[Piece], name: str, is_wanted: bool) -> None:
+    def _add_text(self, pieces: Sequence[Piece], name: str, request: Request) -> None:
+        is_wanted = request.is_a_feature(name)
         kinds = {piece.rest.frame.schema.get(name, pl.Null()) for piece in pieces}
         if any(kind.is_nested() for kind in kinds):
             self.left_out[name] = "a list; give each of its values a column"
@@ -76,11 +80,20 @@ class Features:
             self.left_out[name] = categories.A_DATE
             return
         cells = categories.category_text(whole_column(pieces, name))
+        is_category = is_id(name) or any(name in piece.rest.categorical for piece in pieces)
+        if request.is_kept(name) and not (is_category or request.is_text(name)):
+            # Codes stay text to be sliced by, and that must not change the model.
+            typed = CellTypes().apply(Loaded(cells.to_frame(), pieces[0].rest.name)).frame[name]
+            if typed.dtype == pl.Float64:
+                self.codes[name] = to_block([typed], len(typed))[:, 0]
+                return
         values = cells.drop_nulls().unique().sort()
-        if not is_id(name):
-            refuse_stray_words(pieces, cells)
-        why = None if is_wanted else categories.why_not_a_category(values, cells.count())
-        if why:
+        why = categories.why_not_a_category(values, cells.count())
+        # Many different numbers and a word are a mistake, even in a column that was asked for.
+        if not (is_category or (is_wanted and not why) or categories.are_sizes(cells)):
+            hint = "" if why else " If the column is a category, name it with --use."
+            refuse_stray_words(pieces, cells, hint)
+        if why and not is_wanted:
             self.left_out[name] = why
             return
         self._values[name] = tuple(values)

@@ -9,6 +9,7 @@ from rankloop.readers.cells import as_text, not_numbers
 MOST_CATEGORIES = 10_000
 A_DATE = "a date or a time; turn it into a number, such as an age in days"
 _FEW = 10
+_MOST_SIZES = 50
 _BLANKS = ("", "NULL", "null", "\\N")
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -45,6 +46,17 @@ def first_stray(cells: pl.Series) -> int | None:
     if not words or not is_numeric:
         return None
     return int(cells.is_in(counts["value"].filter(is_word).implode()).arg_true()[0])
+
+
+def are_sizes(cells: pl.Series) -> bool:
+    """Whether numbers and words are a few recurring values, as in 38, 38.5, 40 and XL."""
+    counts = cells.drop_nulls().rename("value").value_counts()
+    if len(counts) > _MOST_SIZES:
+        return False
+    is_word = not_numbers(counts["value"]).fill_null(False)
+    words = counts["count"].filter(is_word).sum()
+    are_steps = (is_word | ~counts["value"].str.contains(r"[.,](?:[1-46-9]|\d+[1-9])")).all()
+    return are_steps and words >= max(3 * is_word.sum(), cells.count() / 20)
 
 
 def why_not_a_category(values: pl.Series, filled: int) -> str | None:

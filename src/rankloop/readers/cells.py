@@ -14,6 +14,8 @@ MISSING = (
 )
 _BOOLEANS = {"true": True, "false": False}
 _GLANCE = 200
+# Leading zeros, or more digits than float64 holds.
+_CODE = r"^\s*(0\d+|\d{16,})\s*$"
 
 # For each decimal mark, the numbers that are written with it, and their marks between thousands.
 _SPELLINGS = {
@@ -36,7 +38,8 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def tidy(column: pl.Series) -> pl.Series:
     """Text in lower case, null where it stands for a missing value, with signs in front."""
-    cells = column.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    cells = column.str.strip_chars_end("\0").str.normalize("NFKC")
+    cells = cells.str.strip_chars().str.to_lowercase()
     cells = cells.str.replace_all("−", "-", literal=True)
     cells = cells.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", "-${1}${2}")
     return cells.set(cells.is_in(MISSING), None)
@@ -80,14 +83,15 @@ class CellTypes:
         self,
         text: Callable[[str], bool] = lambda name: False,
         skip: Callable[[str], bool] = lambda name: False,
+        exact: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        self._is_text, self._is_skipped = text, skip
+        self._is_text, self._is_skipped, self._is_exact = text, skip, exact
         self._types: dict[str, pl.DataType] = {}
         self._marks: set[str] = set()
 
     def plain_numbers(self) -> set[str]:
         """The columns that a format's own, faster, number parser may take from here on."""
-        return set() if "," in self._marks else self._settled()
+        return {n for n in self._settled() if "," not in self._marks and not self._is_exact(n)}
 
     def apply(self, batch: Loaded) -> Loaded:
         frame, settled = batch.frame, self._settled()
@@ -100,7 +104,8 @@ class CellTypes:
         if undecided and not self._marks:
             self._marks = _decimal_marks(undecided)
         typed = [self._typed(column, batch).alias(column.name) for column in columns]
-        return replace(batch, frame=frame.with_columns(typed))
+        declared = frozenset(c.name for c in columns if c.dtype in (pl.Categorical, pl.Enum))
+        return replace(batch, frame=frame.with_columns(typed), categorical=declared)
 
     def _settled(self) -> set[str]:
         return {name for name, dtype in self._types.items() if isinstance(dtype, pl.Float64)}
@@ -112,7 +117,8 @@ class CellTypes:
         name, dtype = column.name, column.dtype
         if dtype.is_nested():
             return column
-        if self._stays_text(name) or dtype in (pl.Categorical, pl.Enum):
+        is_coded = self._is_exact(name) and _holds_codes(column)
+        if is_coded or self._stays_text(name) or dtype in (pl.Categorical, pl.Enum):
             column = as_text(column)
         elif dtype == pl.String:
             column = self._parsed(column, batch)
@@ -158,6 +164,13 @@ class CellTypes:
             f"{batch.name}, {batch.where(row)}: the comma in {column[row]!r} ({column.name!r}) may "
             "mark decimals or thousands. Save the numbers with a decimal point and no other marks."
         )
+
+
+def _holds_codes(column: pl.Series) -> bool:
+    """Whether different cells might become one number, as `007` and `7` would."""
+    if column.dtype.is_integer():
+        return bool((column.cast(pl.Float64).abs() >= 2**53).any())
+    return column.dtype == pl.String and bool(column.str.contains(_CODE).any())
 
 
 def _decimal_marks(columns: list[pl.Series]) -> set[str]:

@@ -25,6 +25,8 @@ class Loaded:
     """True for LETOR files, whose batches have no column for features that they never mention."""
     has_types: bool = False
     """True where the format gives each column a type, as Parquet does and CSV does not."""
+    categorical: frozenset[str] = frozenset()
+    """The columns of text whose type in the source was a category."""
 
     def where(self, row: int) -> str:
         return f"{self.unit} {row + 1 if self.places is None else self.places[row]}"

@@ -88,7 +88,7 @@ def _batches(
     def text(name: str) -> bool:
         return request.is_text(name) or bool(match_names([name], list(words)))
 
-    for batch in read_batches(source, text=text, skip=request.is_unread):
+    for batch in read_batches(source, text=text, skip=request.is_unread, exact=request.is_kept):
         matches = match_names(batch.frame.columns, spellings)
         frame = batch.frame.rename({old: new for new, old in matches.items() if old != new})
         if batch.absent_is_zero:

@@ -50,6 +50,9 @@ class Request:
             return bool(named(self.ignore, name))
         return plain(name) not in self._model_keys
 
+    def is_kept(self, name: str) -> bool:
+        return plain(name) in map(plain, self.keep)
+
     def is_a_feature(self, name: str) -> bool:
         return plain(name) in self._model_keys or bool(named(self.use, name))
 

@@ -93,14 +93,16 @@ def read_batches(
     *,
     text: Callable[[str], bool] = is_id,
     skip: Callable[[str], bool] = lambda name: False,
+    exact: Callable[[str], bool] = lambda name: False,
 ) -> Iterator[Loaded]:
     """The table as `read_table` gives it, a few megabytes at a time.
 
     Batches can differ: a JSON key may first appear in a later one, and a column of numbers turns
     to text from the batch that holds its first word. The last batch has all the notes. Columns
-    for which `skip(name)` is true are left as their format holds them.
+    for which `skip(name)` is true are left as their format holds them, and those for which
+    `exact(name)` is true turn to text at a code such as `007`.
     """
-    types = CellTypes(cache(text), cache(skip))
+    types = CellTypes(cache(text), cache(skip), cache(exact))
     for batch in verbatim_batches(source, types.plain_numbers):
         frame = flattened(batch)
         for name in filter(is_nameless, frame.columns):

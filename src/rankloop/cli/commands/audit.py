@@ -25,6 +25,7 @@ from rankloop.core.files import refuse_overwriting
     help="Write the table without its leaks, constants and exact copies of columns.",
 )
 @options.columns
+@click.option("--use", multiple=True, metavar="COLUMN", help="Read an id or text as a feature.")
 @options.report
 @options.as_json
 @options.seed
