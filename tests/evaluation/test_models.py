@@ -69,3 +69,31 @@ def test_a_missing_feature_or_model_is_named(cli, table, folder):
     with pytest.raises(rl.InputError, match="'age'"):
         rl.evaluate(table.drop("age"), folder / "new")
     assert "absent" in cli.refusal("evaluate", folder / "all.csv", "--model", folder / "absent")
+
+
+def test_a_model_brings_the_columns_that_it_was_trained_with(table):
+    # `group`, `label` and the two ids would each be chosen, or asked about, by their names.
+    odd = table.rename({"query_id": "topic"}).with_columns(
+        place=5 - pl.col("label"), group=pl.col("topic") % 2, item_id=pl.int_range(1200), id=0
+    )
+    odd = odd.with_columns(label=pl.col("age") > 0)
+    roles = {"query": "topic", "doc": "item_id", "label": "place", "label_kind": "position"}
+    model = rl.train(odd, ranker="linear", **roles)
+    assert (
+        rl.evaluate(odd, model).systems
+        == rl.evaluate(odd, {"linear": model.score(odd)}, **roles).systems
+    )
+    assert rl.rank(model, odd).queries == 100
+    other = rl.evaluate(odd, model, label="label").inputs
+    assert "label = label" in other[0]
+    assert "position" not in " ".join(other)
+    assert "query = query_id" in rl.evaluate(table, model).inputs[0]
+
+
+def test_slices_keep_codes_apart(table, folder):
+    shop = (pl.col("query_id") % 2).replace_strict({0: "007", 1: "7"})
+    table.with_columns(branch=shop).write_csv(folder / "branches.csv")
+    result = rl.evaluate(folder / "branches.csv", score="bm25", by="branch")
+    trained = rl.train(folder / "branches.csv", ranker="linear", by="branch").training.test
+    for slices in (result.slices, trained.slices):
+        assert [part.value for part in slices if part.by == "branch"] == ["007", "7"]

@@ -10,9 +10,9 @@ from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
 from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
-from rankloop.readers.columns import named
+from rankloop.ranking.model.columns import as_in_training
 from rankloop.readers.judgments import Judgments, read
-from rankloop.readers.tables import read_batches, sources_of
+from rankloop.readers.tables import sources_of
 from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
 
@@ -56,8 +56,8 @@ def rank(
         format_of(out)
         refuse_overwriting(out, sources_of(data))
     model = model if isinstance(model, Model) else load(model)
-    query = query or _usual_query(model, data)
-    table = read(data, query=query, doc=doc, labels="unused", schema=model.schema)
+    roles = as_in_training([model], data, {"query": query, "doc": doc})
+    table = read(data, query=roles["query"], doc=roles["doc"], labels="unused", schema=model.schema)
     scores = model.score_block(table.features)
     in_input_order = np.argsort(table.input_rows)
     positions = _positions(scores, table.offsets)[in_input_order]
@@ -75,15 +75,6 @@ def rank(
         scores,
         positions,
     )
-
-
-def _usual_query(model: Model, data: Judgments) -> str | None:
-    """The column that held the query ids in training, if this table has it too."""
-    name = model.record.get("data", {}).get("columns", {}).get("query")
-    if name is None or isinstance(data, RankingData):
-        return None
-    start = next(read_batches(sources_of(data)[0], skip=lambda column: True))
-    return name if named(start.frame.columns, name) else None
 
 
 def _positions(scores: Floats, offsets: Ints) -> Ints:

@@ -24,6 +24,8 @@ class Origin:
     notes: tuple[str, ...] = ()
     absent_is_zero: bool = False
     """True for LETOR files, which do not write the features that are zero."""
+    label_kind: str | None = None
+    """Either "grade" or "position", if the user said which."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Ints
-from rankloop.core.data import Origin, RankingData
+from rankloop.core.data import Origin, RankingData, offsets_of
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.schema import Schema
 from rankloop.readers.assembly import Features, fill_block, refuse_stray_words, whole_column
@@ -64,7 +64,7 @@ def _assembled(parts: list[Part], request: Request, label_kind: LabelKind | None
     notes = [note for part in parts for note in _notes_of(part)]
     ids = _query_ids(parts)
     order, offsets = group_rows(pl.concat(ids))
-    if shared := sum(part.n_unique() for part in ids) - (len(offsets) - 1):
+    if len(ids) > 1 and (shared := sum(part.n_unique() for part in ids) - (len(offsets) - 1)):
         notes.append(
             f"Query ids recur from one file to another ({shared:,} times). "
             "Rows with the same id were read as one query."
@@ -106,12 +106,16 @@ def _assembled(parts: list[Part], request: Request, label_kind: LabelKind | None
             features.left_out,
             (*notes, *features.notes),
             absent_is_zero,
+            label_kind,
         ),
     )
 
 
 def group_rows(ids: pl.Series) -> tuple[Ints, Ints]:
     """The rows query by query, in order of first appearance, and where each query starts."""
+    runs = ids.rle().struct.unnest()
+    if runs["value"].n_unique() == runs.height:
+        return np.arange(len(ids)), offsets_of(runs["len"].to_numpy())
     rows = ids.to_frame("id").with_row_index("row")
     first = rows.select(pl.col("row").min().over("id")).to_series().to_numpy()
     order = np.argsort(first, kind="stable")

@@ -58,7 +58,7 @@ def as_grades(
 
 def _may_be_positions(labels: Floats, offsets: Ints, column: str) -> bool:
     sizes, starts = np.diff(offsets), offsets[:-1]
-    if labels.min() < 0 or (labels % 1).any():
+    if labels.min() < 0 or (labels != np.floor(labels)).any():
         return False
     counts = (np.minimum.reduceat(labels, starts) == 1) & (
         np.maximum.reduceat(labels, starts) == sizes

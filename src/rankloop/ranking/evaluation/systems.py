@@ -54,16 +54,21 @@ def gather_systems(
     if not (opened or scores or positions):
         scores = _usual_scores(source)
 
+    models = [ranker for _, ranker in opened if not isinstance(ranker, np.ndarray)]
+    if models:
+        from rankloop.ranking.model.columns import as_in_training
+
+        roles = as_in_training(models, source, roles, [*scores, *positions, *ignore])
+
     def load(schema: Schema) -> RankingData:
         # A column of positions is often named `rank`, and must not be taken for the label.
         kept, not_roles = [*scores, *positions, *by], [*ignore, *positions]
         return read(source, keep=kept, ignore=not_roles, schema=schema, **roles)
 
-    schemas = [ranker.schema for _, ranker in opened if not isinstance(ranker, np.ndarray)]
     if isinstance(source, RankingData):
         data = load(source.schema)
     else:
-        data = load(schemas[0] if schemas else Schema(()))
+        data = load(models[0].schema if models else Schema(()))
     inputs = [text.replace(", 0 features", "") for text in describe_columns(data)]
 
     found = dict(find_positions(data, name) for name in positions)

@@ -117,6 +117,12 @@ class Ranking:
                 f"{self.scores.shape}. Give one score for each row."
             )
 
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether all rows tie, and each of their orders counts alike."""
+        is_whole = self.convention.ties == "averaged" and self.lengths is self.judgments.sizes
+        return is_whole and bool((self.scores == self.scores[:1]).all())
+
     def hits(self, rows: Rows, cut: Cut) -> Hits:
         order, gaining = self._order
         standing = gaining if rows is self.judgments.gaining else self._stand(rows, order)

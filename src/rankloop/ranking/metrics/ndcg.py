@@ -28,6 +28,9 @@ def ndcg(ranking: Ranking, cut: Cut) -> Floats:
         return dcg(within(rows, standing, judgments.depths(cut)))
 
     best = judgments.keep(("ideal", repr(cut)), ideal)
+    if ranking.is_random:
+        sizes, totals = judgments.sizes, np.bincount(rows.query, gains, judgments.queries)
+        return share(totals * discounts[np.minimum(judgments.depths(cut), sizes)], best * sizes)
     return share(dcg(ranking.hits(rows, cut)), best)
 
 

@@ -63,7 +63,12 @@ def _record(pool: Pool, queries: Ints, fitted: Fitted, training: Training) -> di
                 "rows": pool.data.sizes[queries].sum(),
                 "queries": len(queries),
                 "fingerprint": pool.fingerprint,
-                "columns": {"query": origin.query, "doc": origin.doc, "label": origin.label},
+                "columns": {
+                    "query": origin.query,
+                    "doc": origin.doc,
+                    "label": origin.label,
+                    "label_kind": origin.label_kind,
+                },
             },
             "seed": pool.seed,
             "settings": fitted.fit.settings,
