@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from rankloop.api.client import Client as Client
     from rankloop.api.evaluation import evaluate as evaluate
     from rankloop.api.exporting import export as export
+    from rankloop.api.loading import load as load
     from rankloop.api.reporting import report as report
     from rankloop.api.scoring import rank as rank
+    from rankloop.api.sessions import suggest as suggest
     from rankloop.api.simulation import simulate as simulate
     from rankloop.api.training import train as train
     from rankloop.core.data import RankingData as RankingData
@@ -20,8 +22,9 @@ if TYPE_CHECKING:
     from rankloop.online.interleaving import Page as Page
     from rankloop.online.interleaving import interleave as interleave
     from rankloop.ranking.model import Model as Model
-    from rankloop.ranking.model import load as load
     from rankloop.readers.judgments import read as read
+    from rankloop.sessions.model.model import SessionModel as SessionModel
+    from rankloop.sessions.reading.workflow import read_sessions as read_sessions
 
 # Names are imported on first use, so that `import rankloop` and `rankloop --help` are instant.
 _HOMES = {
@@ -30,6 +33,7 @@ _HOMES = {
     "Model": "ranking.model",
     "Page": "online.interleaving",
     "RankingData": "core.data",
+    "SessionModel": "sessions.model.model",
     "agreement": "api.analysis",
     "analyze": "api.analysis",
     "assign": "online.experiments",
@@ -37,11 +41,13 @@ _HOMES = {
     "evaluate": "api.evaluation",
     "export": "api.exporting",
     "interleave": "online.interleaving",
-    "load": "ranking.model",
+    "load": "api.loading",
     "rank": "api.scoring",
     "read": "readers.judgments",
+    "read_sessions": "sessions.reading.workflow",
     "report": "api.reporting",
     "simulate": "api.simulation",
+    "suggest": "api.sessions",
     "train": "api.training",
 }
 __all__ = sorted(_HOMES)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from rankloop.api.loading import is_evaluation_of_sessions, refuse_documents
 from rankloop.core.errors import InputError, choose
 from rankloop.core.files import PathLike
 from rankloop.core.progress import track
@@ -15,7 +17,11 @@ from rankloop.ranking.evaluation.systems import Rankers, by_name, free_name, gat
 from rankloop.ranking.metrics import Convention, find_convention, parse_metrics
 from rankloop.readers.judgments import Judgments
 from rankloop.readers.labels import LabelKind
+from rankloop.readers.tables import Source
 from rankloop.readers.trec import read_qrels, read_run
+
+if TYPE_CHECKING:
+    from rankloop.sessions.evaluation.result import SessionEvaluation
 
 T = TypeVar("T")
 Names = str | Sequence[str]
@@ -40,7 +46,8 @@ def evaluate(
     label: str | None = None,
     label_kind: LabelKind | None = None,
     ignore: Names = (),
-) -> Evaluation:
+    documents: Source | None = None,
+) -> "Evaluation | SessionEvaluation":
     """Measure rankings, with intervals, and compare them query by query if there are several.
 
     Args:
@@ -55,6 +62,7 @@ def evaluate(
         control: The system that the others are compared with. The first by default.
         by: Columns that describe queries, to slice the result by.
         query, doc, label, label_kind, ignore: As in `rankloop.read`.
+        documents: For a session log, a table with each document's text.
     """
     is_trec = qrels is not None or any(by_name(run))
     names = _listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
@@ -70,6 +78,16 @@ def evaluate(
         return _evaluate_trec(qrels, run, names, rules, control)
     if data is None:
         raise InputError("There is nothing to evaluate. Give a table, or --qrels with --run.")
+    if is_evaluation_of_sessions(data, [each for _, each in by_name(model)], query):
+        from rankloop.api.sessions_evaluation import evaluate_sessions
+
+        return evaluate_sessions(
+            data, model, scores=_listed(score), positions=_listed(position), by=_listed(by),
+            metrics=_listed(metrics), convention=rules, query=query, doc=doc, label=label,
+            ignore=_listed(ignore), documents=documents,
+            arrange=partial(_control_first, control=control),
+        )  # fmt: skip
+    refuse_documents(documents)
     systems = gather_systems(
         data,
         model,

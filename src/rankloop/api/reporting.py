@@ -3,13 +3,12 @@
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, write_text
 from rankloop.core.results import Result
-from rankloop.ranking.model import Model
 from rankloop.reports import render
 
 
 def report(result: Result, path: PathLike) -> None:
     """Write a result, or a model's training, as one self-contained HTML page with plots."""
-    if not isinstance(result, Model):
+    if not hasattr(result, "report"):
         write_text(path, render(result))
     elif result.report:
         write_text(path, result.report())

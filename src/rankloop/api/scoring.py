@@ -1,9 +1,11 @@
 """`rl.rank`."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from rankloop.api.loading import is_session_model, refuse_documents
 from rankloop.core.arrays import Floats, Ints
 from rankloop.core.data import RankingData, describe_columns, query_of_rows
 from rankloop.core.errors import InputError
@@ -12,9 +14,12 @@ from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
 from rankloop.ranking.model.columns import as_in_training
 from rankloop.readers.judgments import Judgments, read
-from rankloop.readers.tables import sources_of
+from rankloop.readers.tables import Source, sources_of
 from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
+
+if TYPE_CHECKING:
+    from rankloop.sessions.model.model import SessionModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,12 +42,13 @@ class Ranked(Result):
 
 
 def rank(
-    model: Model | PathLike,
+    model: "Model | SessionModel | PathLike",
     data: Judgments,
     out: PathLike | None = None,
     *,
     query: str | None = None,
     doc: str | None = None,
+    documents: Source | None = None,
 ) -> Ranked:
     """Score each row and place it within its query. Labels are not needed.
 
@@ -54,13 +60,18 @@ def rank(
                 "To write the rows, pass the table itself, not what `read` made of it."
             )
         format_of(out)
-        refuse_overwriting(out, sources_of(data))
-    model = model if isinstance(model, Model) else load(model)
+        refuse_overwriting(out, [*sources_of(data), documents])
+    if is_session_model(model):
+        from rankloop.api.sessions import rank_sessions
+
+        return rank_sessions(model, data, out, query=query, doc=doc, documents=documents)
+    refuse_documents(documents)
+    model = model if isinstance(model, Model) else load(cast(PathLike, model))
     roles = as_in_training([model], data, {"query": query, "doc": doc})
     table = read(data, query=roles["query"], doc=roles["doc"], labels="unused", schema=model.schema)
     scores = model.score_block(table.features)
     in_input_order = np.argsort(table.input_rows)
-    positions = _positions(scores, table.offsets)[in_input_order]
+    positions = positions_of(scores, table.offsets)[in_input_order]
     scores, columns = scores[in_input_order], []
     if out is not None and not isinstance(data, RankingData):
         ids = (table.origin.query, table.origin.doc)
@@ -77,7 +88,7 @@ def rank(
     )
 
 
-def _positions(scores: Floats, offsets: Ints) -> Ints:
+def positions_of(scores: Floats, offsets: Ints) -> Ints:
     """Rows with equal scores keep their order."""
     query = query_of_rows(offsets)
     positions = np.empty(len(scores), np.int64)

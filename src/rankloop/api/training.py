@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rankloop.api.loading import is_about_sessions, refuse_documents
 from rankloop.core.data import RankingData, describe_columns
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
@@ -21,11 +22,15 @@ from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.tables import Source
 from rankloop.reports import render
 
+if TYPE_CHECKING:
+    from rankloop.sessions.model.model import SessionModel
+
 
 def train(
     data: Judgments,
     *,
     features: Source | None = None,
+    documents: Source | None = None,
     out: PathLike | None = None,
     force: bool = False,
     valid: Judgments | None = None,
@@ -39,16 +44,19 @@ def train(
     balance: str | None = None,
     tune: str | int | None = None,
     folds: int | None = None,
-    metrics: str | Sequence[str] = DEFAULT_METRICS,
+    metrics: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     use: str | Sequence[str] = (),
     seed: int = 0,
     **columns: Any,
-) -> Model:
+) -> "Model | SessionModel":
     """Fit a ranker, and measure it on queries that it never saw. `model.training` has the result.
+
+    A session log gives a `SessionModel`, whose rankers and `params` are in docs/sessions.md.
 
     Args:
         features: A table of features to join the judgments to, on query and document.
+        documents: For a session log, a table with each document's text.
         out, force: The folder to save the model in, and whether to replace a model there.
         valid: Queries to stop, select and tune on. They then join the training.
         test: Queries to measure on. Without them, some of `data` is held out.
@@ -66,13 +74,30 @@ def train(
         columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`.
     """
     rankers, metrics, by, use = map(_listed, (ranker, metrics, by, use))
-    parse_metrics(metrics)
+    parse_metrics(metrics or DEFAULT_METRICS)
     if test is not None and folds is not None:
         raise InputError("--test and --folds are two ways to measure a model. Give one of them.")
     checkpoint = None
     if out is not None:
         check_target(out, force=force)
         checkpoint = Path(f"{Path(out).expanduser().resolve()}.tuning") if tune else None
+    if features is None and is_about_sessions(data, rankers, columns.get("query")):
+        from rankloop.api.sessions import refuse_table_options, train_on_sessions
+
+        refuse_table_options(
+            reduce=reduce,
+            select=select,
+            balance=balance,
+            tune=tune,
+            use=use,
+            missing=missing != "keep",
+        )
+        return train_on_sessions(
+            data, rankers, params or {}, out=out, force=force, valid=valid, test=test, folds=folds,
+            early_stopping=early_stopping, metrics=metrics, by=by, seed=seed, documents=documents,
+            **columns,
+        )  # fmt: skip
+    refuse_documents(documents)
     first = Recipe(
         ranker=rankers[0] if rankers else "auto",
         params=params or {},
@@ -89,7 +114,7 @@ def train(
 
     reader = read if features is None else partial(join_features, features=features)
     intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
-    model = train_model(intake, recipes, folds=folds, metrics=metrics, by=by)
+    model = train_model(intake, recipes, folds=folds, metrics=metrics or DEFAULT_METRICS, by=by)
     assert model.training
     if out is not None:
         model = replace(model, training=replace(model.training, model=str(out)))

@@ -10,6 +10,8 @@ _PAGES = {
     "Audit": "audit",
     "Evaluation": "evaluation",
     "Model": "training",
+    "SessionEvaluation": "sessions",
+    "SessionModel": "sessions",
     "Simulation": "simulation",
 }
 

@@ -43,6 +43,9 @@ _PATH = click.Path(path_type=Path)
     "--control", metavar="NAME", help="The system to compare the others with.  [default: the first]"
 )
 @click.option("--by", multiple=True, metavar="COLUMN", help="Slice the queries by a column.")
+@click.option(
+    "--documents", type=_PATH, metavar="FILE", help="For a session log: the documents' text."
+)
 @options.columns
 @options.report
 @options.as_json

@@ -18,12 +18,19 @@ from rankloop.cli import options, output
     metavar="FILE",
     help="Where to write. Its suffix gives the format.",
 )
+@click.option(
+    "--documents",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="For a session log: the documents' text.",
+)
 @options.ids
 @options.as_json
 def command(
     model: Path,
     data: tuple[Path, ...],
     out: Path,
+    documents: Path | None,
     query: str | None,
     doc: str | None,
     as_json: bool,
@@ -34,6 +41,6 @@ def command(
     needed.
     """
     with output.progress_bars():
-        ranked = rl.rank(model, list(data), out, query=query, doc=doc)
+        ranked = rl.rank(model, list(data), out, query=query, doc=doc, documents=documents)
     output.tell(ranked.inputs)
     output.show(ranked, as_json=as_json)

@@ -11,6 +11,7 @@ import rankloop as rl
 from rankloop.cli import options, output
 from rankloop.core.files import refuse_overwriting
 from rankloop.ranking.rankers import RANKERS
+from rankloop.sessions.family import FAMILY
 
 _PATH = click.Path(path_type=Path)
 
@@ -32,15 +33,20 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
 @click.option("--out", required=True, type=_PATH, metavar="MODEL", help="The folder to write.")
 @click.option("--force", is_flag=True, help="Replace the model in that folder.")
 @click.option("--features", type=_PATH, metavar="FILE", help="Features to join the labels to.")
+@click.option(
+    "--documents", type=_PATH, metavar="FILE", help="For a session log: the documents' text."
+)
 @click.option("--valid", type=_PATH, metavar="FILE", help="Queries to stop, select and tune on.")
 @click.option("--test", type=_PATH, metavar="FILE", help="Queries to measure on, and never fit.")
 @click.option("--folds", type=int, metavar="K", help="Cross-validate, however large the table.")
 @click.option(
     "--ranker",
     multiple=True,
-    type=click.Choice(list(RANKERS), case_sensitive=False),
+    type=click.Choice(list(RANKERS | FAMILY), case_sensitive=False),
+    metavar="NAME",
     default=["auto"],
-    help="Repeat for a leaderboard; the first is saved.  [default: auto]",
+    help=f"{', '.join(RANKERS)}; for a session log, {', '.join(FAMILY)}. "
+    "Repeat for a leaderboard; the first is saved.  [default: auto]",
 )
 @click.option(
     "--param",
@@ -84,9 +90,12 @@ def command(
 ) -> None:
     """Fit a ranker, and measure it on queries that it never saw.
 
-    Several DATA files are read as one table. The model folder holds report.html.
+    Several DATA files are read as one table. A session log gives a model that reads text and
+    suggests next queries. The model folder holds report.html.
     """
-    refuse_overwriting(report, [*data, *(settings[key] for key in ("features", "valid", "test"))])
+    refuse_overwriting(
+        report, [*data, *(settings[key] for key in ("features", "documents", "valid", "test"))]
+    )
     if metrics:
         settings["metrics"] = metrics
     with output.progress_bars():

@@ -3,8 +3,10 @@
 import json
 import shutil
 import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +26,25 @@ if TYPE_CHECKING:
     from rankloop.ranking.model.model import Model
 
 FORMAT, FORMAT_VERSION = "rankloop model", 1
+SESSION_FORMAT = "rankloop session model"
 MANIFEST, REPORT = "manifest.json", "report.html"
 _FOREST, _LINEAR, _PROJECTION = "forest.npz", "linear.npz", "projection.npz"
-_PROBES, _QUERIES = "probes.npz", "queries.npz"
-_OWN_FILES = (_FOREST, _LINEAR, _PROJECTION, _PROBES, _QUERIES)
+PROBES, _QUERIES = "probes.npz", "queries.npz"
+_OWN_FILES = (_FOREST, _LINEAR, _PROJECTION, PROBES, _QUERIES)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A folder whose checksums hold."""
+
+    root: Path
+    manifest: Mapping[str, Any]
+    files: Mapping[str, bytes]
+    report: Callable[[], str] | None
+
+    def arrays(self, name: str) -> dict[str, Any]:
+        with np.load(self.root / name, allow_pickle=False) as stored:
+            return dict(stored)
 
 
 def manifest_of(model: "Model") -> dict[str, Any]:
@@ -58,15 +75,14 @@ def check_target(path: PathLike, *, force: bool) -> None:
         return
     if target.is_dir() and not any(target.iterdir()) and target.resolve() != Path.cwd():
         return
-    if not all((target / name).is_file() for name in (MANIFEST, _PROBES)):
+    if not all((target / name).is_file() for name in (MANIFEST, PROBES)):
         raise InputError(f"{path} exists and is not a model folder. Choose another name.")
     if not force:
         raise InputError(f"{path} already holds a model. Replace it with --force, or rename it.")
 
 
 def write(model: "Model", path: PathLike, *, force: bool) -> None:
-    check_target(path, force=force)
-    with atomic_folder(path) as draft:
+    with sealed(path, manifest_of(model), model.report, force=force) as draft:
         if isinstance(model.scorer, Forest):
             model.scorer.save(draft / _FOREST)
         else:
@@ -75,17 +91,27 @@ def write(model: "Model", path: PathLike, *, force: bool) -> None:
             np.savez(draft / _LINEAR, **arrays)
         if model.preprocessing.projection:
             np.savez(draft / _PROJECTION, **vars(model.preprocessing.projection))
-        np.savez(draft / _PROBES, rows=model.probes, scores=model.score_block(model.probes))
+        np.savez(draft / PROBES, rows=model.probes, scores=model.score_block(model.probes))
         np.savez(draft / _QUERIES, **vars(model.trained_on))
         for name, content in model.files.items():
             (draft / name).write_bytes(content)
+
+
+@contextmanager
+def sealed(
+    path: PathLike, manifest: dict[str, Any], report: Callable[[], str] | None, *, force: bool
+) -> Iterator[Path]:
+    """Yield a folder for a model's files, and then add their manifest and put it in place."""
+    check_target(path, force=force)
+    with atomic_folder(path) as draft:
+        yield draft
         files = {file.name: _checksum(file.read_bytes()) for file in sorted(draft.iterdir())}
-        manifest = manifest_of(model) | {"files": files}
+        manifest = manifest | {"files": files}
         manifest["checksum"] = _own_checksum(manifest)
         text = json.dumps(manifest, indent=1, ensure_ascii=False)
         (draft / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        if model.report:
-            (draft / REPORT).write_text(model.report(), encoding="utf-8")
+        if report:
+            (draft / REPORT).write_text(report(), encoding="utf-8")
         _keep_other_files(Path(path).expanduser(), draft)
 
 
@@ -106,6 +132,20 @@ def _keep_other_files(old: Path, draft: Path) -> None:
 
 def read(path: PathLike, make: type["Model"]) -> tuple["Model", Floats]:
     """The model, and the scores that its probe rows had when it was saved."""
+    with opened(path, FORMAT, FORMAT_VERSION) as contents:
+        return _assemble(contents, make)
+
+
+def holds_session_model(path: PathLike) -> bool:
+    with suppress(OSError, ValueError, RecursionError, AttributeError):
+        manifest = json.loads((Path(path).expanduser() / MANIFEST).read_bytes())
+        return manifest.get("format") == SESSION_FORMAT
+    return False
+
+
+@contextmanager
+def opened(path: PathLike, form: str, version: int) -> Iterator[Contents]:
+    """Yield the checked contents. What goes wrong in the block is taken for damage too."""
     root = Path(path).expanduser()
     if not (root / MANIFEST).is_file():
         cause = f"has no {MANIFEST}" if root.is_dir() else "is not a folder"
@@ -114,7 +154,7 @@ def read(path: PathLike, make: type["Model"]) -> tuple["Model", Floats]:
             "Give the folder that `rankloop train --out` wrote, or train again."
         )
     try:
-        return _assemble(root, _read_manifest(root), make)
+        yield _verified(root, _read_manifest(root, form, version))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
@@ -127,26 +167,29 @@ def damaged(path: PathLike, cause: str) -> InputError:
     )
 
 
-def _read_manifest(root: Path) -> dict[str, Any]:
+def _read_manifest(root: Path, form: str, version: int) -> dict[str, Any]:
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
     except (ValueError, RecursionError) as error:
         raise damaged(root, f"{MANIFEST} is not JSON ({error})") from error
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+    if isinstance(manifest, dict) and manifest.get("format") == SESSION_FORMAT != form:
+        raise InputError(
+            f"{root} holds a session model, which reads text. This needs a model that was trained "
+            "on a table of features."
+        )
+    if not isinstance(manifest, dict) or manifest.get("format") != form:
         raise damaged(root, f"{MANIFEST} is not a rankloop model's")
-    if manifest.get("format_version") != FORMAT_VERSION:
+    if manifest.get("format_version") != version:
         raise InputError(
             f"The model in {root} has format version {manifest.get('format_version')}, and this "
-            f"rankloop reads version {FORMAT_VERSION}. Upgrade rankloop."
+            f"rankloop reads version {version}. Upgrade rankloop."
         )
     if manifest.pop("checksum", None) != _own_checksum(manifest):
         raise damaged(root, f"{MANIFEST} was changed after it was written")
     return manifest
 
 
-def _assemble(
-    root: Path, manifest: Mapping[str, Any], make: type["Model"]
-) -> tuple["Model", Floats]:
+def _verified(root: Path, manifest: Mapping[str, Any]) -> Contents:
     present = {file.name: file for file in root.iterdir() if file.is_file()}
     if missing := manifest["files"].keys() - present.keys():
         raise damaged(root, f"it lacks {quoted(sorted(missing))}")
@@ -154,15 +197,22 @@ def _assemble(
     for name, content in files.items():
         if _checksum(content) != manifest["files"][name]:
             raise damaged(root, f"{name} does not match its checksum")
+    if REPORT not in present:
+        return Contents(root, manifest, files, None)
+    report = present[REPORT].read_bytes()
+    return Contents(root, manifest, files, partial(report.decode, errors="replace"))
 
-    def arrays(name: str) -> dict[str, Any]:
-        with np.load(present[name], allow_pickle=False) as stored:
-            return dict(stored)
 
+def _assemble(contents: Contents, make: type["Model"]) -> tuple["Model", Floats]:
+    root, manifest, files, arrays = (
+        contents.root,
+        contents.manifest,
+        contents.files,
+        contents.arrays,
+    )
     categories = {name: tuple(values) for name, values in manifest["categories"].items()}
     schema = Schema(tuple(manifest["features"]), categories)
-    report = present[REPORT].read_bytes() if REPORT in present else None
-    probes = arrays(_PROBES)
+    probes = arrays(PROBES)
     model = make(
         ranker=manifest["ranker"],
         schema=schema,
@@ -171,12 +221,12 @@ def _assemble(
             manifest["preprocessing"]["missing"] == "zero",
             Affine(**arrays(_PROJECTION)) if _PROJECTION in files else None,
         ),
-        scorer=_linear(**arrays(_LINEAR)) if _LINEAR in files else Forest.load(present[_FOREST]),
+        scorer=_linear(**arrays(_LINEAR)) if _LINEAR in files else Forest.load(root / _FOREST),
         probes=probes["rows"],
         trained_on=KnownQueries(**arrays(_QUERIES)),
         record=manifest["training"],
         files={name: content for name, content in files.items() if name not in _OWN_FILES},
-        report=None if report is None else lambda: report.decode(errors="replace"),
+        report=contents.report,
     )
     return model, probes["scores"]
 

@@ -1,0 +1,147 @@
+"""`rl.suggest`, and what `rl.train` and `rl.rank` do with a session log."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from rankloop.api.loading import is_session_model, load
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike
+from rankloop.core.progress import track
+from rankloop.reports import render
+from rankloop.sessions.logs.live import Step
+from rankloop.sessions.model.model import SessionModel, Suggestions
+
+if TYPE_CHECKING:
+    from rankloop.api.scoring import Ranked
+
+
+def suggest(
+    model: SessionModel | PathLike,
+    history: Sequence[Step] = (),
+    k: int = 5,
+    earlier: Sequence[str] = (),
+) -> Suggestions:
+    """At most `k` next queries, given the session's queries so far, the first first.
+
+    `earlier` holds the same user's queries from earlier sessions.
+    """
+    return opened(model).suggest(history, k, earlier)
+
+
+def opened(model: Any) -> SessionModel:
+    found = load(model) if isinstance(model, str | os.PathLike) else model
+    if not is_session_model(found):
+        raise InputError(
+            f"{getattr(found, 'ranker', 'That')} is not a session model, and cannot read queries "
+            "and titles. Train one on a log with session_id, query, title and clicked."
+        )
+    return found
+
+
+def refuse_table_options(**options: Any) -> None:
+    if given := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]:
+        raise InputError(
+            f"This is a session log, and {', '.join(given)} is for tables of features. Leave it "
+            "out or, to read the file as a table, name the column of query ids with --query."
+        )
+
+
+def train_on_sessions(
+    data: Any,
+    rankers: Sequence[str],
+    params: Mapping[str, Any],
+    *,
+    out: PathLike | None,
+    force: bool,
+    valid: Any,
+    test: Any,
+    early_stopping: bool,
+    folds: int | None,
+    metrics: Sequence[str],
+    by: Sequence[str],
+    seed: int,
+    label_kind: str | None = None,
+    **columns: Any,
+) -> SessionModel:
+    from rankloop.sessions.evaluation.rankings import METRICS
+    from rankloop.sessions.reading.workflow import read_sessions
+    from rankloop.sessions.training.recipes import recipes_for
+    from rankloop.sessions.training.workflow import train_sessions
+
+    refuse_table_options(label_kind=label_kind)
+    checkpoints = None if out is None else Path(f"{Path(out).expanduser().resolve()}.checkpoints")
+    recipes = recipes_for(rankers or ["auto"], params, seed, checkpoints)
+    if not early_stopping:
+        recipes = [replace(r, settings=replace(r.settings, patience=0)) for r in recipes]
+    read, keep = partial(read_sessions, **columns), dict.fromkeys(by, "--by")
+    model = train_sessions(
+        read(data, keep=keep if test is None else None),
+        recipes,
+        valid=None if valid is None else read(valid),
+        test=None if test is None else read(test, keep=keep),
+        folds=folds,
+        metrics=metrics or METRICS,
+        by=by,
+    )
+    assert model.training
+    model = replace(
+        model, training=replace(model.training, model=None if out is None else str(out))
+    )
+    model = replace(model, report=partial(render, model))
+    if out is not None and checkpoints:
+        with track("Writing the model and its report"):
+            model.save(out, force=force)
+        _remove_checkpoints(checkpoints)
+    return model
+
+
+def _remove_checkpoints(folder: Path) -> None:
+    for file in folder.glob(f"*-{'[0-9a-f]' * 16}.safetensors"):
+        file.unlink()
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def rank_sessions(model: Any, data: Any, out: PathLike | None, **columns: Any) -> "Ranked":
+    from rankloop.api.scoring import Ranked, positions_of
+    from rankloop.readers.writing import write_rows
+    from rankloop.sessions.reading.workflow import as_table, read_sessions
+
+    model, log = opened(model), read_sessions(data, **columns)
+    if not log.results:
+        raise InputError(f"{log.name} has no results to rank. Give each a 'title' or a 'doc_id'.")
+    with track(f"Scoring with {model.ranker}"):
+        scores = model.score_searches(log, np.arange(log.searches))
+    # Ties must not keep the order shown, or the new positions would inherit its advantage.
+    order = np.lexsort(
+        (log.document_hashes[log.shown], np.repeat(np.arange(log.searches), log.sizes))
+    )
+    places = np.empty(log.results)
+    places[order] = positions_of(scores[order], log.offsets)
+    added = {
+        "score": pl.Series(log.in_input_order(scores), nan_to_null=True),
+        "new_position": pl.Series(log.in_input_order(places), nan_to_null=True).cast(pl.Int64),
+    }
+    names = []
+    if out is not None:
+        is_flat = log.input_rows is not None
+        rows = data if is_flat and data is not log else as_table(log)
+        if is_flat and data is log:
+            added = {name: column.gather(log.input_rows) for name, column in added.items()}
+        names = write_rows(rows, out, add=added, ids=("title", "body"))
+    return Ranked(
+        log.results,
+        int(np.count_nonzero(log.sizes)),
+        None if out is None else str(out),
+        tuple(names),
+        log.inputs,
+        log.in_input_order(scores),
+        np.nan_to_num(log.in_input_order(places)).astype(np.int64),
+    )

@@ -1,0 +1,143 @@
+"""What `rl.evaluate` does with a session log."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankloop.api.sessions import opened
+from rankloop.core.arrays import Floats, Mask
+from rankloop.core.errors import InputError
+from rankloop.core.progress import track
+from rankloop.ranking.evaluation.columns import find_positions, find_scores
+from rankloop.ranking.evaluation.systems import by_name, free_name
+from rankloop.ranking.metrics import Convention
+from rankloop.readers.columns import plain
+from rankloop.readers.tables import sources_of
+from rankloop.sessions.counting.lexical import Lexical, collect
+from rankloop.sessions.evaluation.candidates import draw_candidates
+from rankloop.sessions.evaluation.rankings import AS_SHOWN, METRICS, as_judgments, evaluate_rankings
+from rankloop.sessions.evaluation.result import SessionEvaluation
+from rankloop.sessions.evaluation.suggestions import (
+    REPEAT,
+    SuggestionEvaluation,
+    ask,
+    evaluate_suggestions,
+    repeat_the_last,
+)
+from rankloop.sessions.logs.log import SessionLog
+from rankloop.sessions.logs.samples import Sample, whole
+from rankloop.sessions.model.model import SessionModel
+from rankloop.sessions.reading.formats import format_of
+from rankloop.sessions.reading.workflow import read_sessions
+
+
+def evaluate_sessions(
+    data: Any,
+    given: Any,
+    *,
+    scores: Sequence[str],
+    positions: Sequence[str],
+    metrics: Sequence[str],
+    convention: Convention,
+    arrange: Callable[[dict[str, Any]], dict[str, Any]],
+    by: Sequence[str],
+    **columns: Any,
+) -> SessionEvaluation:
+    """`arrange` puts the control first. With no system named, the log's own scores are used."""
+    named = list(by_name(given))
+    if not (named or scores or positions or isinstance(data, SessionLog)):
+        header = format_of(sources_of(data)[0])[1].columns
+        scores = sorted((c for c in header if plain(c).replace("rankloop", "") == "score"), key=len)
+    flags = ((scores, "--score"), (positions, "--position"), (by, "--by"))
+    log = read_sessions(
+        data, keep={name: flag for names, flag in flags for name in names}, **columns
+    )
+    sample = whole(log)
+    table = as_judgments(log, sample.with_results)
+    systems: dict[str, Any] = dict(find_positions(table, name) for name in positions)
+    systems |= dict(find_scores(table, name) for name in scores)
+    for name, each in named:
+        system = (
+            _array(each, log)
+            if hasattr(each, "__array__") or isinstance(each, list)
+            else opened(each)
+        )
+        systems[free_name(name or getattr(system, "ranker", "scores"), systems)] = system
+    systems = arrange(systems or _baselines(sample))
+
+    models = {name: each for name, each in systems.items() if isinstance(each, SessionModel)}
+    seen = {name: model.seen(log) for name, model in models.items()}
+    rankers = {name: s for name, s in systems.items() if name not in models or s.scorer}
+    rankings = None
+    if rankers and len(sample.pages):
+        rankings = evaluate_rankings(
+            log,
+            sample.with_results,
+            {name: _scores(name, system, sample) for name, system in rankers.items()},
+            metrics=metrics or METRICS,
+            convention=convention,
+            by=by,
+            seen={
+                name: mask[sample.with_results] for name, mask in seen.items() if name in rankers
+            },
+        )
+    suggestions = _suggestions(sample, models, seen)
+    if not (rankings or suggestions):
+        raise InputError(
+            f"{log.name} has nothing to measure these on. Ranking needs searches with both a "
+            "clicked and an unclicked result, and suggestion needs sessions whose query changes."
+        )
+    if suggestions and rankers and not rankings:
+        warning = f"{log.name} has no clicks that tell results apart, so ranking is not measured."
+        suggestions = replace(suggestions, warnings=(*suggestions.warnings, warning))
+    return SessionEvaluation(rankings, suggestions, log.inputs)
+
+
+def _array(values: Any, log: SessionLog) -> Floats:
+    scores = np.asarray(values, np.float64)
+    rows = log.results if log.input_rows is None else log.input_size
+    if scores.shape != (rows,):
+        raise InputError(
+            f"{log.name} has {rows:,} rows, and the scores have the shape {scores.shape}. "
+            "Give one for each row, in the log's order."
+        )
+    return scores if log.input_rows is None else scores[log.input_rows]
+
+
+def _baselines(sample: Sample) -> dict[str, Floats]:
+    log = sample.log
+    shown = {} if log.positions is None else {AS_SHOWN: -log.positions.astype(np.float64)}
+    return shown | {"bm25": sample.scored_by(Lexical("bm25", collect(sample, log.titles)).score)}
+
+
+def _scores(name: str, system: SessionModel | Floats, sample: Sample) -> Floats:
+    if not isinstance(system, SessionModel):
+        return system
+    with track(f"Scoring with {name}"):
+        return sample.scored_by(system.score_searches)
+
+
+def _suggestions(
+    sample: Sample, models: dict[str, SessionModel], seen: dict[str, Mask]
+) -> SuggestionEvaluation | None:
+    log, pairs = sample.log, sample.pairs
+    if not any(model.suggester for model in models.values()):
+        return None
+    candidates = draw_candidates(log, pairs, pairs)
+    if candidates.shape[1] < 2:
+        return None
+    answers = {
+        name: ask(model.suggester, model.public, log, pairs, candidates)
+        for name, model in models.items()
+        if model.suggester
+    }
+    return evaluate_suggestions(
+        log,
+        pairs,
+        answers | {REPEAT: repeat_the_last(log, pairs, candidates)},
+        candidates=candidates.shape[1],
+        first_is_treatment=len(answers) == 1,
+        seen={name: seen[name][pairs] for name in answers},
+    )

@@ -1,0 +1,30 @@
+"""`rankloop suggest`."""
+
+from pathlib import Path
+
+import click
+
+import rankloop as rl
+from rankloop.cli import options, output
+
+
+@click.command("suggest")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("history", nargs=-1, metavar="QUERY...")
+@click.option("-k", "--k", default=5, metavar="N", help="How many to suggest.  [default: 5]")
+@click.option(
+    "--earlier",
+    multiple=True,
+    metavar="QUERY",
+    help="From the user's earlier sessions. Repeatable.",
+)
+@options.as_json
+@click.option("--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random.")
+def command(
+    model: Path, history: tuple[str, ...], k: int, earlier: tuple[str, ...], as_json: bool
+) -> None:
+    """Suggest next queries, given the session so far.
+
+    Give the queries in the order typed, each in quotes. MODEL comes from training on a session log.
+    """
+    output.show(rl.suggest(model, history, k, earlier), as_json=as_json)

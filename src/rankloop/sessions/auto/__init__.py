@@ -1,0 +1,1 @@
+"""`auto`: signals that work on a hundred sessions, weighed by a small learner."""

@@ -1,0 +1,113 @@
+"""`auto` as a whole: with an encoder if there is one, and the network for a job that it wins."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.errors import InputError
+from rankloop.core.stats import estimate
+from rankloop.sessions.auto.ranker import fit_ranker
+from rankloop.sessions.auto.suggester import fit_suggester
+from rankloop.sessions.evaluation.candidates import draw_candidates, reciprocal_ranks
+from rankloop.sessions.evaluation.grouped import Measured
+from rankloop.sessions.evaluation.rankings import average_precisions
+from rankloop.sessions.family import has_neural_extra, require_neural_extra
+from rankloop.sessions.learning.parts import Learnt, Task
+from rankloop.sessions.learning.privacy import find_public
+from rankloop.sessions.learning.settings import ENCODER
+from rankloop.sessions.logs.samples import Sample, groups_of, set_aside, some
+
+if TYPE_CHECKING:
+    from rankloop.sessions.auto.encoder import Encoder
+
+_MOST_JUDGED = 2_000
+
+
+def fit(task: Task) -> Learnt:
+    train = task.train
+    if len(train.sessions) < task.settings.network_from or not has_neural_extra():
+        return _from_signals(task)
+    rest, valid = (train, task.valid) if task.valid else set_aside(train, 0.1, 1_000, task.seed)
+    if not (len(rest.pages) and len(rest.pairs)):
+        return _from_signals(task)
+    from rankloop.sessions.networks import fitting
+
+    trial = replace(task, train=rest, valid=None, public=find_public(rest, task.settings.min_users))
+    has_bodies = bool(len(train.log.bodies.tokens))
+    settings = replace(task.settings, body=has_bodies, clicks=True, attention=True)
+    network = fitting.fit(replace(trial, name="m-nsrf", settings=settings))
+    ranks, suggests, notes = _contest(network, _from_signals(trial), valid, task.seed)
+    learnt = network if ranks and suggests else _from_signals(task)
+    return replace(
+        learnt,
+        ranker=network.ranker if ranks else learnt.ranker,
+        suggester=network.suggester if suggests else learnt.suggester,
+        notes=(*learnt.notes, *notes),
+        weights={} if ranks else learnt.weights,
+        curve=network.curve,
+    )
+
+
+def _from_signals(task: Task) -> Learnt:
+    if "encoder" not in task.shared:
+        task.shared["encoder"] = _encoder(task)
+    encoder, told = task.shared["encoder"]
+    learnt = fit_ranker(task.train, encoder, task.seed)
+    return replace(
+        learnt,
+        suggester=fit_suggester(task),
+        notes=(*told.notes, *learnt.notes),
+        warnings=told.warnings,
+    )
+
+
+def _encoder(task: Task) -> "tuple[Encoder | None, Learnt]":
+    """The encoder, and what the user should be told of it."""
+    name, log = task.settings.encoder, task.train.log
+    if name == "none" or not (len(log.titles.tokens) or len(log.bodies.tokens)):
+        return None, Learnt()
+    if name == "auto" and not has_neural_extra():
+        advice = "A pretrained encoder often ranks better. For one: pip install 'rankloop[neural]'"
+        return None, Learnt(notes=(advice,))
+    require_neural_extra("A pretrained encoder")
+    from rankloop.sessions.auto.encoder import fetch
+
+    try:
+        encoder = fetch(ENCODER if name == "auto" else name, task.settings.device)
+    except InputError as error:
+        if name != "auto":
+            raise
+        return None, Learnt(warnings=(f"Trained without an encoder. {error}",))
+    note = f"Fetched the pretrained encoder {encoder.name}; --param encoder=none does without."
+    return encoder, Learnt(notes=(note,))
+
+
+def _contest(
+    network: Learnt, usual: Learnt, valid: Sample, seed: int
+) -> tuple[bool, bool, list[str]]:
+    """Whether the network ranks, and suggests, better than chance can explain."""
+    log, notes = valid.log, []
+    pages, pairs = (some(log, each, _MOST_JUDGED, seed) for each in (valid.pages, valid.pairs))
+    candidates = draw_candidates(log, pairs, valid.pairs)
+
+    def wins(job: str, searches: Ints, measure: Callable[[Any], Floats]) -> bool:
+        if not len(searches):
+            return False
+        gains = Measured(measure(network) - measure(usual))
+        groups = groups_of(log)[1][log.session_of[searches]]
+        gain = estimate(gains.by_group(searches.argsort(), groups))
+        has_won = gain.low is not None and gain.low > 0
+        notes.append(
+            f"For {job}, m-nsrf scored {gain.mean:+.4f} against the signals on {len(searches):,} "
+            f"validation searches, and was {'taken' if has_won else 'not taken'}."
+        )
+        return has_won
+
+    ranks = wins(
+        "ranking", pages, lambda m: average_precisions(log, pages, m.ranker.score(log, pages))
+    )
+    suggests = wins(
+        "suggestion", pairs, lambda m: reciprocal_ranks(m.suggester.weigh(log, pairs, candidates))
+    )
+    return ranks, suggests, notes

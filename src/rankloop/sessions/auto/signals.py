@@ -1,0 +1,135 @@
+"""What a result's words say about it, given the query and the searches before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.sessions.counting.lexical import Collection
+from rankloop.sessions.logs.log import SessionLog
+from rankloop.sessions.logs.text import Texts
+
+TEXT_SIGNALS = (
+    *("BM25 of the title", "BM25 of the body", "query words in the title", "query words anywhere"),
+    *("word pairs in the title", "word pairs in the body", "title words in the query"),
+    *("length of the title", "length of the body", "words just added", "words of earlier queries"),
+    *("words of earlier sessions", "like earlier clicks", "like earlier skips"),
+    *("clicked earlier", "skipped earlier"),
+)
+_MEMORY, _FADING = 10, 0.7
+Sparse = sparse.csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class _Past:
+    """The searches before some searches, and how much each counts for each."""
+
+    searches: Ints
+    weights: Sparse
+
+
+def text_signals(log: SessionLog, searches: Ints, titles: Collection, bodies: Collection) -> Floats:
+    """A row for each result of the searches, and a column for each of `TEXT_SIGNALS`."""
+    width, idf = len(log.words), titles.idf(log)
+    owners = np.repeat(np.arange(len(searches)), log.sizes[searches])
+    documents = log.shown[log.results_of(searches)]
+    title, body = (texts.counts(documents, width) for texts in (log.titles, log.bodies))
+    in_title, anywhere = title.sign(), (title + body).sign()
+
+    def words_of(some: Ints) -> Sparse:
+        return log.queries.counts(log.asked[some], width).sign()
+
+    def share(wanted: Sparse, found: Sparse, weights: Floats = idf) -> Floats:
+        return (wanted[owners] * found) @ weights / np.maximum(wanted @ weights, 1e-9)[owners]
+
+    def others(words: Sparse) -> Sparse:
+        return words - words * query
+
+    query, past = words_of(searches), _past(log, searches, _MEMORY)
+    last, before = _past(log, searches, 1), _earlier_sessions(log, searches)
+    added = query - query * (last.weights @ words_of(last.searches))
+    added = sparse.diags_array((log.places[searches] > 0) * 1.0) @ added
+    asked = log.asked[searches][owners]
+    columns = [
+        share(query, titles.saturated(title)),
+        share(query, bodies.saturated(body), bodies.idf(log)),
+        share(query, in_title),
+        share(query, anywhere),
+        _shared_pairs(log, asked, log.titles, documents),
+        _shared_pairs(log, asked, log.bodies, documents),
+        (query[owners] * title).sum(axis=1) / np.maximum(title.sum(axis=1), 1),
+        np.log1p(title.sum(axis=1)),
+        np.log1p(body.sum(axis=1)),
+        share(added.tocsr(), anywhere),
+        share(others(past.weights @ words_of(past.searches)), anywhere),
+        share(others(before.weights @ words_of(before.searches)), anywhere),
+        *_of_earlier_results(log, past, owners, documents, idf),
+    ]
+    return np.column_stack(columns)
+
+
+def _past(log: SessionLog, searches: Ints, most: int) -> _Past:
+    owners, lags = np.nonzero(np.arange(most) < log.places[searches][:, None])
+    return _gathered(len(searches), owners, searches[owners] - lags - 1, _FADING**lags)
+
+
+def _earlier_sessions(log: SessionLog, searches: Ints) -> _Past:
+    sessions = log.session_of[searches].tolist()
+    found = {session: log.earlier_searches(session, _MEMORY) for session in set(sessions)}
+    owners = np.repeat(np.arange(len(searches)), [len(found[session]) for session in sessions])
+    earlier = np.array([search for session in sessions for search in found[session]], np.int64)
+    return _gathered(len(searches), owners, earlier, np.ones(len(earlier)))
+
+
+def _gathered(count: int, owners: Ints, earlier: Ints, weights: Floats) -> _Past:
+    distinct, columns = np.unique(earlier, return_inverse=True)
+    return _Past(distinct, Sparse((weights, (owners, columns)), shape=(count, len(distinct))))
+
+
+def _shared_pairs(log: SessionLog, queries: Ints, texts: Texts, documents: Ints) -> Floats:
+    """The share of each query's neighbouring words that are neighbours in its document too."""
+
+    def pairs(texts: Texts, numbers: Ints) -> tuple[Ints, Ints]:
+        owners, words = texts.flat(numbers)
+        joined = owners[1:] == owners[:-1]
+        codes = (owners[1:] * len(log.words) + words[1:]) * len(log.words) + words[:-1]
+        return owners[1:][joined], codes[joined]
+
+    owners, wanted = pairs(log.queries, queries)
+    found = np.bincount(owners, np.isin(wanted, pairs(texts, documents)[1]), len(queries))
+    return found / np.maximum(np.bincount(owners, minlength=len(queries)), 1)
+
+
+def _of_earlier_results(
+    log: SessionLog, past: _Past, owners: Ints, documents: Ints, idf: Floats
+) -> list[Floats]:
+    results = log.results_of(past.searches)
+    pages = np.repeat(np.arange(len(past.searches)), log.sizes[past.searches])
+    both = np.concatenate((documents, log.shown[results]))
+    words = (log.titles.counts(both, len(idf)) + log.bodies.counts(both, len(idf))).sign()
+    words = _unit(words @ sparse.diags_array(idf))
+    ids = np.unique(log.document_hashes[both], return_inverse=True)[1]
+    same = Sparse((np.ones(len(ids)), (np.arange(len(ids)), ids)), shape=(len(ids), len(ids)))
+    now, is_clicked = len(documents), log.clicks[results] > 0
+    alike, again = [], []
+    for counts in (is_clicked, ~is_clicked):
+        entries = (np.ones(counts.sum()), (pages[counts], np.flatnonzero(counts)))
+        weights = past.weights @ Sparse(entries, shape=(len(past.searches), len(results)))
+        alike.append(_products(_unit(weights @ words[now:]), owners, words[:now]))
+        again.append(np.minimum(_products(weights @ same[now:], owners, same[:now]), 1))
+    return [*alike, *again]
+
+
+def _products(profiles: Sparse, owners: Ints, rows: Sparse) -> Floats:
+    """Each row times its owner's profile, without a copy of the profile for each row."""
+    cells = rows.tocoo()
+    if not cells.nnz:
+        return np.zeros(len(owners))
+    profiles.sort_indices()
+    return np.bincount(cells.row, cells.data * profiles[owners[cells.row], cells.col], len(owners))
+
+
+def _unit(rows: Sparse) -> Sparse:
+    norms = np.maximum(np.sqrt((rows * rows).sum(axis=1)), 1e-9)
+    return Sparse(sparse.diags_array(1 / norms) @ rows)

@@ -1,0 +1,175 @@
+"""`auto`'s suggester: what others typed next, and edits of the session's own queries."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.data import offsets_of
+from rankloop.sessions.auto.context import Context, contexts_of
+from rankloop.sessions.auto.weighing import Lists, first_guess, learn
+from rankloop.sessions.counting.followers import Followers, count_followers
+from rankloop.sessions.evaluation.candidates import draw_candidates
+from rankloop.sessions.learning.parts import Arrays, Proposals, Task
+from rankloop.sessions.learning.privacy import Public, find_public
+from rankloop.sessions.logs.log import SessionLog
+from rankloop.sessions.logs.samples import Sample, deal, groups_of, some
+from rankloop.sessions.logs.text import written
+
+SIGNALS = (
+    *("words in common", "followers", "popularity", "words kept", "words dropped", "words added"),
+    *("adds nothing", "earlier words", "clicked words", "usual additions", "typed before"),
+    *("same start", "same end", "unknown words"),
+)
+_MOST_COUNTED, _MOST_WEIGHED = 200_000, 1_000
+_MOST_OF_A_KIND, _ADDITIONS_OF_A_WORD = 15, 30
+
+
+@dataclass(frozen=True, eq=False)
+class AutoSuggester:
+    KIND: ClassVar[str] = "auto-suggester"
+
+    followers: Followers
+    popularity: list[int]
+    """How many people typed each of the followers' public queries."""
+    additions: Mapping[str, Mapping[str, float]]
+    """For each public word, the public words that people added after it, with their shares."""
+    weights: Floats
+
+    @cached_property
+    def _with_word(self) -> Mapping[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for key in self.followers.keys:
+            for word in key.split():
+                if len(keys := index.setdefault(word, [])) < _MOST_OF_A_KIND:
+                    keys.append(key)
+        return index
+
+    def propose(self, log: SessionLog, searches: Ints, count: int) -> Proposals:
+        proposals = []
+        for context in contexts_of(log, searches):
+            texts = self.candidates(context) or {k: k for k in self.followers.keys[: count + 1]}
+            scores = self.signals(context, list(texts)) @ self.weights
+            scored = zip(texts.values(), scores.tolist(), strict=True)
+            proposals.append(sorted(scored, key=lambda each: -each[1]))
+        return proposals
+
+    def weigh(self, log: SessionLog, searches: Ints, candidates: Ints) -> Floats:
+        rows = zip(contexts_of(log, searches), candidates, strict=True)
+        signals = np.array([self.signals(c, log.keys.gather(row).to_list()) for c, row in rows])
+        return (signals * self.weights).sum(axis=-1)
+
+    def candidates(self, context: Context) -> dict[str, str]:
+        """By key, as they would be written."""
+        last = context.last.split()
+        related = [key for word in last[:_MOST_OF_A_KIND] for key in self._with_word.get(word, ())]
+        related.sort(key=self.followers.numbers.__getitem__)
+        followers = islice(self.followers.of(context.hash), 2 * _MOST_OF_A_KIND)
+        found = {key: key for key in (*followers, *related[: 2 * _MOST_OF_A_KIND])}
+        usual = [word for word, _ in self._usual(context).most_common() if word not in last]
+        # A lone character of a script without spaces is seldom a word.
+        usual = [word for word in usual if written(f"{word} {word}") != word * 2]
+        clicked = [word for word in context.clicked if word in self.additions and word not in last]
+        found |= context.edits([*usual[:5], *clicked[:3]])
+        return {key: text for key, text in found.items() if key != context.last}
+
+    def signals(self, context: Context, keys: list[str]) -> Floats:
+        followers, usual = self.followers.of(context.hash), self._usual(context)
+        last = context.last.split()
+        had, earlier = set(last), set(" ".join(context.earlier).split())
+        numbers, rows = self.followers.numbers, []
+        for key in keys:
+            words = key.split()
+            has = set(words)
+            kept, added = len(has & had), sorted(has - had)
+            new = max(len(added), 1)
+            rows.append(
+                (
+                    kept / max(len(has | had), 1),
+                    math.log1p(followers.get(key, 0)),
+                    math.log1p(self.popularity[numbers[key]]) if key in numbers else 0,
+                    math.log1p(kept),
+                    math.log1p(len(had) - kept),
+                    math.log1p(len(added)),
+                    not added,
+                    sum(word in earlier for word in added) / new,
+                    sum(word in context.clicked for word in added) / new,
+                    sum(math.sqrt(usual[word]) for word in added) / new,
+                    key in context.earlier,
+                    words[:1] == last[:1],
+                    words[-1:] == last[-1:],
+                    sum(word not in self.additions and word not in earlier for word in added) / new,
+                )
+            )
+        return np.array(rows, np.float64).reshape(len(keys), len(SIGNALS))
+
+    def _usual(self, context: Context) -> Counter[str]:
+        words = dict.fromkeys(" ".join([context.last, *context.earlier[:2]]).split())
+        shares: Any = Counter()
+        for word in words:
+            for added, share in self.additions.get(word, {}).items():
+                shares[added] += share / len(words)
+        return shares
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        facts, arrays = self.followers.state()
+        weights = dict(zip(SIGNALS, self.weights.tolist(), strict=True))
+        more = {"popularity": self.popularity, "additions": self.additions, "weights": weights}
+        return facts | more, arrays
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any], arrays: Arrays) -> Self:
+        weights = np.array([facts["weights"].get(name, 0.0) for name in SIGNALS])
+        followers = Followers.restore(facts, arrays)
+        return cls(followers, facts["popularity"], facts["additions"], weights)
+
+
+def fit_suggester(task: Task) -> AutoSuggester:
+    suggester = _count(task.train, task.public, task)
+    found = list(islice(_lessons(task), _MOST_WEIGHED))
+    if not found:
+        return suggester
+    offsets = offsets_of(np.array([len(signals) for signals, _ in found]))
+    chosen = np.isin(np.arange(offsets[-1]), offsets[:-1])
+    lists = Lists(np.vstack([signals for signals, _ in found]), chosen, offsets)
+    return replace(suggester, weights=learn(lists, np.array([group for _, group in found]))[0])
+
+
+def _lessons(task: Task) -> Iterator[tuple[Floats, int]]:
+    """The signals of a true next query and its rivals, from counts without its group."""
+    log, groups = task.train.log, groups_of(task.train.log)[1]
+    for rest, held in deal(task.train, 5, task.seed):
+        pairs = some(log, held.pairs, _MOST_WEIGHED, task.seed)
+        suggester = _count(rest, find_public(rest, task.settings.min_users), task)
+        rivals = draw_candidates(log, pairs, some(log, held.pairs, _MOST_COUNTED, task.seed))
+        for search, context, row in zip(pairs, contexts_of(log, pairs), rivals, strict=True):
+            keys = dict.fromkeys([*log.keys.gather(row), *suggester.candidates(context)])
+            yield suggester.signals(context, list(keys)), groups[log.session_of[search]]
+
+
+def _count(train: Sample, public: Public, task: Task) -> AutoSuggester:
+    log, pairs = train.log, some(train.log, train.pairs, _MOST_COUNTED, task.seed)
+    people: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    keys = (log.keys.gather(log.asked[each]) for each in (pairs, pairs + 1))
+    for before, after, person in zip(
+        *keys, log.people[log.session_of[pairs]].tolist(), strict=True
+    ):
+        had = [word for word in before.split() if word in public.words][:_MOST_OF_A_KIND]
+        added = [word for word in after.split() if word in public.words and word not in had]
+        for word in had:
+            for other in added[:_MOST_OF_A_KIND]:
+                people[word][other].add(person)
+    additions = {}
+    for word, typists in public.words.items():
+        counts = Counter({other: len(them) for other, them in people[word].items()})
+        common = counts.most_common(_ADDITIONS_OF_A_WORD)
+        additions[word] = {o: n / typists for o, n in common if n >= task.settings.min_users}
+    popularity = [count for _, count in public.queries.values()]
+    followers = count_followers(train, public)
+    return AutoSuggester(followers, popularity, additions, first_guess(len(SIGNALS)))

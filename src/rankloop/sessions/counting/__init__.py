@@ -1,0 +1,1 @@
+"""Models that count words and queries, and need no network."""

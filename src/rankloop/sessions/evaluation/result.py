@@ -1,0 +1,113 @@
+"""An evaluation of both jobs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rankloop.core.results import Paragraph, Part, Result, Table
+from rankloop.ranking.evaluation import Evaluation, summary, wording
+from rankloop.ranking.evaluation.result import Comparison, System
+from rankloop.sessions.evaluation.suggestions import SuggestionEvaluation
+
+_METRICS_ABREAST = 3
+
+
+@dataclass(frozen=True, repr=False)
+class SessionEvaluation(Result):
+    """It reads like the evaluation of its rankings, or of its suggestions if it has only those."""
+
+    rankings: Evaluation | None
+    suggestions: SuggestionEvaluation | None
+    inputs: tuple[str, ...] = ()
+    leads_with_suggestions: bool = False
+
+    @property
+    def main(self) -> Evaluation:
+        first = self.suggestions if self.leads_with_suggestions else self.rankings
+        main = first or self.rankings or self.suggestions
+        assert main
+        return main
+
+    @property
+    def queries(self) -> int:
+        return self.main.queries
+
+    @property
+    def systems(self) -> tuple[System, ...]:
+        return self.main.systems
+
+    @property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        return self.main.comparisons
+
+    @property
+    def per_query(self) -> pl.DataFrame:
+        return self.main.per_query
+
+    def jobs(self) -> Iterator[tuple[str, Evaluation]]:
+        named = {"Ranking": self.rankings, "Suggestion": self.suggestions}
+        return ((job, evaluation) for job, evaluation in named.items() if evaluation)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.main.to_dict() | {
+            "job": "suggestion" if self.main is self.suggestions else "ranking",
+            "rankings": self.rankings and self.rankings.to_dict(),
+            "suggestions": self.suggestions and self.suggestions.to_dict(),
+            "inputs": list(self.inputs),
+        }
+
+    def summary(self) -> list[Part]:
+        parts: list[Part] = []
+        for job, evaluation in self.jobs():
+            parts += [Paragraph(f"{job}:"), *wording.verdict(evaluation)]
+            parts += [*mean_tables(job, evaluation), *summary.comparison_tables(evaluation)]
+            parts += details(evaluation)
+        return parts
+
+
+def mean_tables(job: str, evaluation: Evaluation) -> Iterator[Table]:
+    """A row for each system, since there may be twenty. Only the first metrics get intervals."""
+    names = list(evaluation.queries_by_metric)
+
+    def cell(system: System, name: str) -> str:
+        value = system.metrics[name]
+        has_room = name == evaluation.headline or len(names) <= _METRICS_ABREAST
+        return f"{value.mean:.4f}" + f" ({value.low:.4f} to {value.high:.4f})" * has_room
+
+    rows = [[system.name, *(cell(system, name) for name in names)] for system in evaluation.systems]
+    caveat = ", training queries included" if any(evaluation.seen_queries.values()) else ""
+    count = wording.counted(evaluation.queries, "query")
+    yield Table(f"{job} on {count}{caveat}, with 95% intervals", ["system", *names], rows)
+    if isinstance(evaluation, SuggestionEvaluation):
+        yield Table(
+            "Variety of the first suggestions",
+            ["system", "answered", "different queries", "different words"],
+            [
+                [name, f"{each.answered:.0%}", f"{each.queries:,}", f"{each.words:,}"]
+                for name, each in evaluation.variety.items()
+            ],
+        )
+
+
+def details(evaluation: Evaluation) -> Iterator[Part]:
+    """The slices, with a row for each system, and the notes."""
+    for by in summary.slicings(evaluation):
+        slices = [part for part in evaluation.slices if part.by == by]
+        if len(slices) > len(evaluation.systems):
+            yield summary.slice_table(evaluation, by)
+            continue
+        header = ["system", *(f"{part.value} ({part.queries:,} queries)" for part in slices)]
+        rows = [
+            [
+                system.name,
+                *(f"{p.systems[n].metrics[evaluation.headline].mean:.4f}" for p in slices),
+            ]
+            for n, system in enumerate(evaluation.systems)
+        ]
+        yield Table(f"{evaluation.headline} by {by}", header, rows)
+    if isinstance(evaluation, SuggestionEvaluation):
+        yield from (Paragraph(note, "note") for note in evaluation.notes)
+    else:
+        yield from summary.footnotes(evaluation)

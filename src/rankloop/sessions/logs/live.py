@@ -1,0 +1,90 @@
+"""A session that is still going on, as a log of its own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.data import offsets_of
+from rankloop.core.errors import InputError
+from rankloop.sessions.logs.log import SessionLog
+from rankloop.sessions.logs.text import LONGEST_BODY, LONGEST_QUERY, LONGEST_TITLE, tokenise
+
+Item = str | Mapping[str, Any]
+"""A title, or a mapping with `title` and, if wished, `id` and `body`."""
+Step = str | Mapping[str, Any]
+"""A query, or a mapping with `query` and, if wished, the `clicked` and `skipped` items."""
+
+LONGEST_SESSION = 50
+_MOST_ITEMS_OF_A_STEP = 1_000
+
+
+def live_log(steps: Sequence[Step], items: Sequence[Item], earlier: Sequence[str]) -> SessionLog:
+    """The last step is the present search, and `items` join its results.
+
+    `earlier` holds the user's queries from sessions before this one.
+    """
+    before, steps = list(earlier[-LONGEST_SESSION:]), steps[-LONGEST_SESSION:]
+    queries, pages, turns = [], [], []
+    for step in [*before, *steps]:
+        query, clicked, skipped = _step(step)
+        queries.append(query)
+        pages.append([*clicked, *skipped])
+        turns += [*range(1, len(clicked) + 1), *[0] * len(skipped)]
+    pages[-1] += items
+    documents = [_item(item) for page in pages for item in page]
+    ids, titles, bodies = zip(*documents, strict=True) if documents else ((), (), ())
+    sizes = np.array([len(before), len(steps)] if before else [len(steps)])
+    lexicon: dict[str, int] = {}
+    return SessionLog(
+        queries=tokenise(_texts(queries, LONGEST_QUERY), lexicon),
+        titles=tokenise(_texts(titles, LONGEST_TITLE), lexicon),
+        bodies=tokenise(_texts(bodies, LONGEST_BODY), lexicon),
+        words=list(lexicon),
+        doc_ids=pl.Series(ids, dtype=pl.String),
+        session_ids=pl.Series([""] * len(sizes)),
+        session_offsets=offsets_of(sizes),
+        users=np.zeros(len(sizes), np.int64),
+        topics=np.full(len(sizes), -1),
+        previous=np.arange(len(sizes)) - 1,
+        asked=np.arange(len(queries)),
+        offsets=offsets_of(np.array([len(page) for page in pages])),
+        shown=np.arange(len(documents), dtype=np.int32),
+        clicks=np.array([*turns, *[0] * len(items)], np.int16),
+    )
+
+
+def _step(step: Step) -> tuple[str, Sequence[Item], Sequence[Item]]:
+    if isinstance(step, str):
+        return step, (), ()
+    if isinstance(step, Mapping) and isinstance(step.get("query"), str):
+        lists = [step.get(key) or () for key in ("clicked", "skipped")]
+        if all(isinstance(items, list | tuple) for items in lists):
+            return step["query"], *(items[:_MOST_ITEMS_OF_A_STEP] for items in lists)
+    raise InputError(
+        f"{str(step)[:60]} is not a search. Give a query, or a mapping with 'query' and lists "
+        "of the 'clicked' and 'skipped' results."
+    )
+
+
+def _item(item: Item) -> tuple[str | None, str, str]:
+    if isinstance(item, str):
+        return None, item, ""
+    if isinstance(item, Mapping) and not item.keys().isdisjoint(("id", "title", "body")):
+        name, title, body = item.get("id"), item.get("title") or "", item.get("body") or ""
+        if isinstance(title, str) and isinstance(body, str):
+            return None if name is None else _encodable(str(name)), title, body
+    raise InputError(
+        f"{str(item)[:60]} is not a result. Give a title, or a mapping with 'title' and, if you "
+        "have them, 'id' and 'body'."
+    )
+
+
+def _texts(texts: Sequence[str], longest: int) -> pl.Series:
+    return pl.Series([_encodable(text.strip()[:longest]) for text in texts], dtype=pl.String)
+
+
+def _encodable(text: str) -> str:
+    """A command line's stray bytes arrive as lone surrogates."""
+    return text.encode(errors="replace").decode()

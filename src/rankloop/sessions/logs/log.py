@@ -1,0 +1,179 @@
+"""`SessionLog`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rankloop.core.arrays import Floats, Ints, Mask
+from rankloop.core.data import offsets_of, query_of_rows
+from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
+from rankloop.sessions.logs.text import Texts, keys_of
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class SessionLog:
+    """Sessions hold searches in the order of time, and searches hold results.
+
+    Each distinct query and document is stored once, and the rest is numbers. The properties are
+    indexes into those arrays, made on first use.
+    """
+
+    name: str = "the log"
+    inputs: tuple[str, ...] = ()
+    """What was read, and which columns were used as what."""
+    words: list[str]
+    queries: Texts
+    titles: Texts
+    bodies: Texts
+    doc_ids: pl.Series
+
+    session_ids: pl.Series
+    session_offsets: Ints
+    """Session `s` holds the searches `session_offsets[s]:session_offsets[s + 1]`."""
+    users: Ints
+    topics: Ints
+    previous: Ints
+    """The same user's session before each one. This and the two above are -1 where unknown."""
+
+    asked: Ints
+    """For each search, its query."""
+    times: Floats | None = None
+    """For each search, in seconds."""
+    offsets: Ints
+    """Search `q` holds the results `offsets[q]:offsets[q + 1]`."""
+
+    shown: NDArray[np.int32]
+    """For each result, its document."""
+    clicks: NDArray[np.int16]
+    """0 for no click, or else its turn among the search's clicks. All are 1 if that is unknown."""
+    positions: NDArray[np.float32] | None = None
+    """Only for comparing with the order shown. No model reads them."""
+    input_rows: NDArray[np.uint32] | None = None
+    """For each result, its row in the input, if that was a table with a row for each."""
+    input_size: int = 0
+    kept: Mapping[str, pl.Series] = field(default_factory=dict)
+    """Other columns that were asked for, with a value for each result."""
+
+    @property
+    def sessions(self) -> int:
+        return len(self.session_ids)
+
+    @property
+    def searches(self) -> int:
+        return len(self.asked)
+
+    @property
+    def results(self) -> int:
+        return len(self.shown)
+
+    def __repr__(self) -> str:
+        return (
+            f"SessionLog({self.name}: {self.sessions:,} sessions, {self.searches:,} searches, "
+            f"{self.results:,} results)"
+        )
+
+    def searches_of(self, sessions: Ints) -> Ints:
+        return spans(self.session_offsets, sessions)
+
+    def results_of(self, searches: Ints) -> Ints:
+        return spans(self.offsets, searches)
+
+    def in_input_order(self, values: Floats) -> Floats:
+        """The results' values by row of a flat log, with NaN for a row that is no result."""
+        if self.input_rows is None:
+            return values
+        ordered = np.full(self.input_size, np.nan)
+        ordered[self.input_rows] = values
+        return ordered
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def session_of(self) -> Ints:
+        return query_of_rows(self.session_offsets)
+
+    @cached_property
+    def places(self) -> Ints:
+        """For each search, how many of its session came before it."""
+        return np.arange(self.searches) - self.session_offsets[self.session_of]
+
+    @cached_property
+    def people(self) -> Ints:
+        """For each session, its user. A session without one counts as a person of its own."""
+        return np.where(self.users < 0, self.users.max() + 1 + np.arange(self.sessions), self.users)
+
+    @cached_property
+    def keys(self) -> pl.Series:
+        return keys_of(self.queries.raw)
+
+    @cached_property
+    def meant(self) -> Ints:
+        """Like `asked`, but with one number for all the spellings of a query."""
+        frame = self.keys.to_frame("key").with_row_index()
+        first = frame.select(pl.col("index").min().over("key")).to_series().to_numpy()
+        return first.astype(np.int64)[self.asked]
+
+    @cached_property
+    def is_reformulated(self) -> Mask:
+        """For each search, whether the session goes on with another query."""
+        changes = (self.meant[1:] != self.meant[:-1]) & (self.queries.lengths(self.asked[1:]) > 0)
+        return np.append(changes & (self.places[1:] > 0), False)
+
+    @cached_property
+    def clicked(self) -> tuple[Ints, Ints]:
+        """The clicked documents, search by search in their turns, and where each search starts."""
+        results = np.flatnonzero(self.clicks)
+        searches = np.searchsorted(self.offsets, results, side="right") - 1
+        documents = self.shown[results].astype(np.int64)
+        # Text settles equal turns, since the order of the rows would tell of their positions.
+        texts = [t.raw.gather(documents).rank("dense") for t in (self.bodies, self.titles)]
+        order = np.lexsort((*(t.to_numpy() for t in texts), self.clicks[results], searches))
+        return documents[order], offsets_of(np.bincount(searches, minlength=self.searches))
+
+    @cached_property
+    def teaches(self) -> Mask:
+        """For each search, whether it has both a clicked result and an unclicked one."""
+        clicks = np.diff(self.clicked[1])
+        return (clicks > 0) & (clicks < self.sizes)
+
+    @cached_property
+    def word_hashes(self) -> Hashes:
+        return hash_ids(self.words)
+
+    @cached_property
+    def query_hashes(self) -> Hashes:
+        return hash_ids(self.keys)
+
+    @cached_property
+    def document_hashes(self) -> Hashes:
+        """By id, or failing that by title: a document's snippet differs from query to query."""
+        return hash_ids(self.doc_ids.fill_null(self.titles.raw))
+
+    @cached_property
+    def session_hashes(self) -> Hashes:
+        """By id and first query, since two logs may each number their sessions from 1."""
+        first = self.query_hashes[self.asked[self.session_offsets[:-1]]]
+        return scrambled(hash_ids(self.session_ids), 0) + first
+
+    def earlier_searches(self, session: int, most: int) -> list[int]:
+        """The user's last searches before a session began, the latest first."""
+        found: list[int] = []
+        start = self.session_offsets[session]
+        while (session := self.previous[session]) >= 0 and len(found) < most:
+            searches = np.arange(*self.session_offsets[session : session + 2])[::-1]
+            if self.times is not None:
+                searches = searches[self.times[searches] < self.times[start]]
+            found += searches[:most].tolist()
+        return found[:most]
+
+
+def spans(offsets: Ints, groups: Ints) -> Ints:
+    """The members of the given groups, in time that does not grow with the other groups."""
+    sizes = offsets[groups + 1] - offsets[groups]
+    return np.repeat(offsets[groups] - offsets_of(sizes)[:-1], sizes) + np.arange(sizes.sum())

@@ -1,0 +1,91 @@
+"""Text in any script, as words. Models store words and their hashes, so this must never change."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rankloop.core.arrays import Ints
+from rankloop.core.data import offsets_of
+
+LONGEST_QUERY, LONGEST_TITLE, LONGEST_BODY = 256, 512, 2_000
+"""In characters. What follows is not read."""
+
+# Thai, Lao, Myanmar, Khmer, kana and Han leave no space between words, so each character is one.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+)
+_WORD = rf"[\p{{L}}&&[{_UNSPACED}]]\p{{M}}*|[\p{{L}}\p{{N}}\p{{M}}--[\p{{L}}&&[{_UNSPACED}]]]+"
+_NEEDLESS_SPACE = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
+_TEXTS_AT_ONCE = 20_000
+
+
+def folded(texts: pl.Series) -> pl.Series:
+    """Without the differences of case, width and composition."""
+    return texts.fill_null("").str.normalize("NFKC").str.to_lowercase()
+
+
+def words_of(texts: pl.Series) -> pl.Series:
+    return folded(texts).str.extract_all(_WORD)
+
+
+def keys_of(texts: pl.Series | Sequence[str]) -> pl.Series:
+    """Each text's words with spaces between. Queries with the same key count as the same."""
+    return words_of(pl.Series(texts, dtype=pl.String)).list.join(" ")
+
+
+def written(key: str) -> str:
+    """A key as people write it."""
+    return _NEEDLESS_SPACE.sub("", key)
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Text `t` has the words `tokens[offsets[t]:offsets[t + 1]]`, as numbers in a log's lexicon."""
+
+    raw: pl.Series
+    tokens: NDArray[np.int32]
+    offsets: Ints
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def lengths(self, texts: Ints) -> Ints:
+        return self.offsets[texts + 1] - self.offsets[texts]
+
+    def flat(self, texts: Ints) -> tuple[Ints, Ints]:
+        """For each word of the given texts, which of them it is in, and its number."""
+        lengths = self.lengths(texts)
+        places = np.repeat(self.offsets[texts] - offsets_of(lengths)[:-1], lengths)
+        words = self.tokens[places + np.arange(len(places))].astype(np.int64)
+        return np.repeat(np.arange(len(texts)), lengths), words
+
+    def counts(self, texts: Ints, width: int) -> sparse.csr_array:
+        """A row for each of the given texts, and a column for each word."""
+        owners, words = self.flat(texts)
+        return sparse.csr_array((np.ones(len(words)), (owners, words)), shape=(len(texts), width))
+
+    def padded(self, texts: Ints, most: int) -> Ints:
+        """A row for each of the given texts, with its first words and then -1."""
+        lengths = np.minimum(self.lengths(texts), most)
+        steps = np.arange(max(int(lengths.max(initial=0)), 1))
+        present = steps < lengths[:, None]
+        block = np.full(present.shape, -1, np.int64)
+        block[present] = self.tokens[(self.offsets[texts][:, None] + steps)[present]]
+        return block
+
+
+def tokenise(raw: pl.Series, lexicon: dict[str, int]) -> Texts:
+    """Number the texts' words, adding the new ones to `lexicon`."""
+    tokens, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+    for start in range(0, len(raw), _TEXTS_AT_ONCE):
+        lists = words_of(raw.slice(start, _TEXTS_AT_ONCE))
+        words = lists.explode().drop_nulls().to_list()
+        numbers = [lexicon.setdefault(word, len(lexicon)) for word in words]
+        tokens.append(np.array(numbers, np.int32))
+        lengths.append(lists.list.len().to_numpy().astype(np.int64))
+    return Texts(raw, np.concatenate(tokens), offsets_of(np.concatenate(lengths)))

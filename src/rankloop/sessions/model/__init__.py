@@ -1,0 +1,1 @@
+"""A trained session model, and the folder that stores it."""

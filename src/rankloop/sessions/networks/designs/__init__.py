@@ -1,0 +1,1 @@
+"""The networks themselves, and their layers."""

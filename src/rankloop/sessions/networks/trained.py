@@ -1,0 +1,152 @@
+"""A trained network as a ranker and a suggester."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.sessions.family import FAMILY
+from rankloop.sessions.learning.parts import Arrays, Proposals
+from rankloop.sessions.learning.settings import Settings
+from rankloop.sessions.logs.log import SessionLog
+from rankloop.sessions.logs.samples import pieces
+from rankloop.sessions.logs.text import written
+from rankloop.sessions.networks.batches import Batch, Batcher, Words
+from rankloop.sessions.networks.beam import beam_search
+from rankloop.sessions.networks.designs.layers import Network, Reading
+from rankloop.sessions.networks.vocabulary import END, PAD, UNKNOWN, Vocabulary
+
+_SEARCHES_AT_ONCE, _RESULTS_AT_ONCE, _CHOICES_AT_ONCE = 128, 512, 2**21
+_MOST_REMEMBERED = 100_000
+
+
+def build(name: str, vocabulary: Vocabulary, settings: Settings) -> Network:
+    module, kind = str(FAMILY[name].network).split(".")
+    design = getattr(import_module(f"rankloop.sessions.networks.designs.{module}"), kind)
+    return design(vocabulary, settings)
+
+
+def click_odds(
+    network: Network,
+    batch: Batch,
+    reading: Reading,
+    owners: Ints,
+    documents: Ints,
+    remembered: dict[bytes, Tensor] | None = None,
+) -> Tensor:
+    """The log-odds of a click on each document, for its owner among the batch's searches."""
+    distinct, places = np.unique(documents, return_inverse=True)
+    shown = batch.batcher.documents(distinct)
+    encoded = network.encode(shown) if remembered is None else _recall(network, shown, remembered)
+    rows, columns = batch.places(owners), batch.batcher.tensor(places)
+    query, document = reading.query.index_select(0, rows), encoded.index_select(0, columns)
+    return network.match(query, document, reading.words[rows], shown[columns])
+
+
+def _recall(network: Network, shown: Words, remembered: dict[bytes, Tensor]) -> Tensor:
+    """A document's vector depends on its words alone, so it is made once."""
+    keys = [
+        " ".join(shown.lexicon[token] for token in row if token >= 0).encode()
+        for row in shown.tokens.tolist()
+    ]
+    found = {key: vector for key in keys if (vector := remembered.get(key)) is not None}
+    if new := {key: row for row, key in enumerate(keys) if key not in found}:
+        found |= zip(new, network.encode(shown[torch.tensor([*new.values()])]), strict=True)
+        if len(remembered) > _MOST_REMEMBERED:
+            remembered.clear()
+        remembered.update(found)
+    return torch.stack([found[key] for key in keys])
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """It runs on the CPU, where one search takes less time than a trip to a GPU."""
+
+    KIND: ClassVar[str] = "network"
+
+    name: str
+    vocabulary: Vocabulary
+    settings: Settings
+    network: Network
+    remembered: dict[bytes, Tensor] = field(default_factory=dict)
+
+    @torch.inference_mode()
+    def score(self, log: SessionLog, searches: Ints) -> Floats:
+        remembered = self.remembered if self.network.has_document_vectors else None
+        scores = [torch.empty(0)]
+        for rows, batch, reading in self._read(log, searches, _SEARCHES_AT_ONCE):
+            owners = np.repeat(searches[rows], log.sizes[searches[rows]])
+            documents = log.shown[log.results_of(searches[rows])].astype(np.int64)
+            scores += [
+                click_odds(self.network, batch, reading, owners[some], documents[some], remembered)
+                for some in pieces(np.arange(len(owners)), _RESULTS_AT_ONCE)
+            ]
+        return torch.cat(scores).double().numpy()
+
+    @torch.inference_mode()
+    def propose(self, log: SessionLog, searches: Ints, count: int) -> Proposals:
+        decoder, width, proposals = self.network.decoder, 2 * count + 6, []
+        for rows, batch, reading in self._read(log, searches, self._at_once(width)):
+            assert reading.prompt
+            prompt = reading.prompt[batch.places(searches[rows])]
+            choices, totals = beam_search(decoder, self.network.embedding, prompt, width)
+            sources = prompt.source.tokens.tolist() if prompt.source else [[]] * len(rows)
+            for beam, scores, source in zip(
+                choices.tolist(), totals.tolist(), sources, strict=True
+            ):
+                found = zip(beam, scores, strict=True)
+                proposals.append(
+                    [(self._text(c, source, log), s) for c, s in found if s > -math.inf]
+                )
+        return proposals
+
+    @torch.inference_mode()
+    def weigh(self, log: SessionLog, searches: Ints, candidates: Ints) -> Floats:
+        """Log-likelihoods. An unknown word gets its share of the chance of all such words."""
+        width, weights = candidates.shape[1], []
+        for rows, batch, reading in self._read(log, searches, self._at_once(5 * width)):
+            assert reading.prompt
+            prompt = reading.prompt[batch.places(np.repeat(searches[rows], width))]
+            words = batch.batcher.queries(candidates[rows].ravel())
+            chances, choices = self.network.decoder.follow(prompt, words, self.network.embedding)
+            chances = chances.gather(-1, choices[..., None])[..., 0]
+            chances -= (choices == UNKNOWN) * math.log1p(self.vocabulary.others)
+            weights.append(chances.masked_fill(choices == PAD, 0).sum(1).view(-1, width))
+        return torch.cat(weights).double().numpy()
+
+    def _at_once(self, rows_each: int) -> int:
+        fitting = _CHOICES_AT_ONCE // (rows_each * self.vocabulary.outputs)
+        return min(max(fitting, 1), _SEARCHES_AT_ONCE)
+
+    def _read(
+        self, log: SessionLog, searches: Ints, size: int
+    ) -> Iterator[tuple[Ints, Batch, Reading]]:
+        batcher = Batcher(log, self.vocabulary, self.settings, torch.device("cpu"))
+        for rows in pieces(np.arange(len(searches)), size):
+            batch = Batch(batcher, searches[rows])
+            yield rows, batch, self.network.read(batch)
+
+    def _text(self, choices: list[int], source: list[int], log: SessionLog) -> str:
+        outputs, words = self.vocabulary.outputs, self.vocabulary.words
+        chosen = choices[: choices.index(END)]
+        return written(
+            " ".join(words[c] if c < outputs else log.words[source[c - outputs]] for c in chosen)
+        )
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        facts = {"name": self.name, "settings": asdict(self.settings), **asdict(self.vocabulary)}
+        return facts, {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any], arrays: Arrays) -> Self:
+        vocabulary = Vocabulary(facts["words"], facts["outputs"], facts["others"])
+        settings = Settings(**facts["settings"])
+        network = build(facts["name"], vocabulary, settings)
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+        return cls(facts["name"], vocabulary, settings, network.eval())

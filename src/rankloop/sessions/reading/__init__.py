@@ -1,0 +1,1 @@
+"""Session logs from four formats. Each becomes batches of the same flat rows."""

@@ -1,0 +1,100 @@
+"""Which format a session log has, and whether a table is one at all."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from rankloop.core.errors import InputError
+from rankloop.readers.cells import not_numbers
+from rankloop.readers.columns import is_id, named, why_not_a_feature
+from rankloop.readers.streams import TextFile, first_bytes
+from rankloop.readers.tables import Source, sources_of, verbatim_batches
+
+Format = Literal["table", "aol", "nested", "trec"]
+
+# For each role, the names of its column. The first that the table has is taken.
+NAMES = {
+    "session": ("session_id", "session"),
+    "user": ("user_id", "anon_id", "user"),
+    "topic": ("topic_id", "topic"),
+    "search": ("search_id",),
+    "query": ("query", "query_text"),
+    "time": ("time", "timestamp", "query_time"),
+    "doc": ("doc_id", "item_id", "product_id", "click_url", "url", "id"),
+    "title": ("title",),
+    "body": ("body", "content", "snippet"),
+    "click": ("clicked", "click", "label"),
+    "turn": ("click_order",),
+    "position": ("position", "item_rank"),
+}
+
+
+def usual_roles(columns: Sequence[str]) -> dict[str, str]:
+    found = {
+        role: [column for name in names for column in named(columns, name)]
+        for role, names in NAMES.items()
+    }
+    return {role: matches[0] for role, matches in found.items() if matches}
+
+
+def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
+    """The format, and the first rows."""
+    if _is_xml(source):
+        return "trec", pl.DataFrame()
+    start = next(verbatim_batches(source)).frame.head(200)
+    start.columns = [name.strip() for name in start.columns]
+    roles = usual_roles(start.columns)
+    if "query" in roles and start[roles["query"]].dtype == pl.List:
+        return "nested", start
+    is_aol = named(start.columns, "click_url") and "click" not in roles
+    return "aol" if is_aol else "table", start
+
+
+def is_session_log(data: Any, query: str | None = None) -> bool:
+    """`query` is the column that the user named, if any.
+
+    Beside numeric features, it takes sessions, queries, titles and `clicked` to make one, and no
+    column of query ids.
+    """
+    try:
+        form, start = format_of(sources_of(data)[0])
+    except InputError:
+        return False
+    if form in ("trec", "nested"):
+        return True
+    roles = usual_roles(start.columns)
+    if query is not None and not named([roles.get("query", "")], query):
+        if is_id(query) or not named(start.columns, query):
+            return False
+        roles["query"] = named(start.columns, query)[0]
+    if "query" not in roles or not ("session" in roles or {"user", "time"} <= roles.keys()):
+        return False
+    is_plain = "title" in roles and named(start.columns, "clicked")
+    if form == "aol" or (is_plain and not query and not named(start.columns, "query_id")):
+        return True
+    others = [
+        start[name]
+        for name in start.columns
+        if name not in roles.values() and not is_id(name) and not why_not_a_feature(name)
+    ]
+    return not any(map(_holds_numbers, others)) if "title" in roles else not others
+
+
+def _holds_numbers(column: pl.Series) -> bool:
+    if column.dtype == pl.String:
+        words = not_numbers(column)
+        return bool(words.count()) and not words.any()
+    return column.dtype.is_numeric()
+
+
+def _is_xml(source: Source) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source).expanduser()
+    if path.is_dir() or first_bytes(path).startswith((b"PAR1", b"PK\x03\x04")):
+        return False
+    head = TextFile(path).head[:10_000].lstrip()
+    return head.startswith(b"<") and b"<session" in head

@@ -1,0 +1,65 @@
+"""Flat tables with a row for each shown result, and AOL-style ones with a row for each click."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.readers.cells import as_text
+from rankloop.readers.columns import find_column
+from rankloop.readers.tables import Source, name_of, read_batches
+from rankloop.sessions.reading.formats import usual_roles
+from rankloop.sessions.reading.rows import Rows
+
+_FLAGS = {"query": "--query", "doc": "--doc", "click": "--label"}
+
+
+def read_flat(
+    source: Source, given: Mapping[str, str], ignore: Sequence[str], keep: Mapping[str, str]
+) -> Iterator[Rows]:
+    """`given` names the columns of some roles. `keep` has other columns, each with its flag."""
+    seen: dict[str, None] = {}
+
+    def column(name: str, flag: str) -> str:
+        return str(find_column(seen, (), given=name, flag=flag, source=name_of(source)))
+
+    for batch in read_batches(source, skip=lambda name: True):
+        seen.update(dict.fromkeys(batch.frame.columns))
+        ignored = [column(name, "--ignore") for name in ignore]
+        roles = usual_roles([name for name in seen if name not in ignored])
+        roles |= {role: column(name, _FLAGS[role]) for role, name in given.items()}
+        if "query" not in roles or not ("session" in roles or {"user", "time"} <= roles.keys()):
+            raise InputError(
+                f"{name_of(source)} is not a session log. That needs the columns 'query' and "
+                f"'session_id' (or 'user_id' and 'time'), and it has {quoted(seen, 12)}."
+            )
+        blank = pl.repeat(None, batch.frame.height, eager=True)
+        kept = {
+            name: batch.frame.get_column(column(name, flag), default=blank)
+            for name, flag in keep.items()
+        }
+        yield Rows(batch, roles, kept)
+
+
+def read_aol(source: Source, ignore: Sequence[str]) -> Iterator[Rows]:
+    """Clicks come in the order of their rows, and an address stands in for its page's title."""
+    turn = 0
+    for rows in read_flat(source, {}, ignore, {}):
+        frame, roles = rows.batch.frame, dict(rows.roles)
+        address = as_text(frame[roles["doc"]]).str.strip_chars().replace("", None)
+        asker = roles.get("session") or roles["user"]
+        page = pl.struct(asker, roles["query"]).rle_id()
+        # A search may go on from the batch before.
+        turns = pl.int_range(1, pl.len() + 1).over(page) + pl.when(page == 0).then(turn).otherwise(
+            0
+        )
+        frame = frame.with_columns(
+            address.is_not_null().alias("(click)"),
+            address.str.replace(r"^\w+://(www\.)?", "").alias("(title)"),
+            turns.alias("(turn)"),
+        )
+        turn = frame["(turn)"][-1]
+        roles = {"title": "(title)", **roles, "click": "(click)", "turn": "(turn)"}
+        roles.pop("position", None)
+        yield Rows(replace(rows.batch, frame=frame), roles)

@@ -1,0 +1,68 @@
+"""Which models to train, with which settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from rankloop.core.errors import InputError, choose, quoted
+from rankloop.sessions.family import FAMILY, Member, require_neural_extra
+from rankloop.sessions.learning.parts import Learnt, Task
+from rankloop.sessions.learning.privacy import Public
+from rankloop.sessions.learning.settings import Settings, checked
+from rankloop.sessions.logs.samples import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    name: str
+    settings: Settings
+    seed: int
+    checkpoints: Path | None
+    shared: dict[str, Any]
+
+    @property
+    def member(self) -> Member:
+        return FAMILY[self.name]
+
+    def fit(self, train: Sample, public: Public, valid: Sample | None = None) -> Learnt:
+        task = Task(
+            self.name, train, public, self.settings, valid, self.seed, self.checkpoints, self.shared
+        )
+        learnt = import_module(f"rankloop.sessions.{self.member.module}").fit(task)
+        if not self.member.network:
+            return learnt
+        # The half of a network that had nothing to learn from would answer at random.
+        return replace(
+            learnt,
+            ranker=learnt.ranker if len(train.pages) else None,
+            suggester=learnt.suggester if len(train.pairs) else None,
+        )
+
+
+def recipes_for(
+    names: Sequence[str], params: Mapping[str, Any], seed: int = 0, checkpoints: Path | None = None
+) -> list[Recipe]:
+    """Each model gets those of `params` that it has, so that a comparison is on equal terms."""
+    members = {name: choose(FAMILY, name, "session model") for name in names}
+    known = dict.fromkeys(["min_users", *(key for m in members.values() for key in m.settings)])
+    if unknown := [key for key in params if key not in known]:
+        raise InputError(
+            f"There is no setting {quoted(unknown)} for {quoted(names)}. "
+            f"Choose from {quoted(known, 20)}."
+        )
+    values, recipes = checked(params), []
+    for name, member in members.items():
+        if member.network:
+            require_neural_extra(f"The ranker {name!r}")
+        own = {
+            key: value for key, value in values.items() if key in ("min_users", *member.settings)
+        }
+        settings = Settings(**own, **member.fixed)
+        if settings.clicks and not settings.history:
+            raise InputError(
+                "Earlier clicks are part of the history. Drop clicks or history=false."
+            )
+        recipes.append(Recipe(name, settings, seed, checkpoints, {}))
+    return recipes

@@ -1,0 +1,128 @@
+"""What training on a session log reports."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rankloop.core.results import Paragraph, Part, Result, Table, plain
+from rankloop.core.stats import Estimate
+from rankloop.ranking.evaluation import Evaluation
+from rankloop.ranking.evaluation.wording import counted
+from rankloop.sessions.evaluation.rankings import AS_SHOWN, RANDOM_ORDER
+from rankloop.sessions.evaluation.result import SessionEvaluation, details, mean_tables
+from rankloop.sessions.evaluation.suggestions import MOST_FREQUENT, REPEAT
+
+_BASELINES = {
+    RANDOM_ORDER: "a random order",
+    "bm25": "BM25",
+    AS_SHOWN: "the order shown",
+    MOST_FREQUENT: "the most frequent query",
+    REPEAT: "repeating the last query",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model at one job."""
+
+    ranker: str
+    job: str
+    score: Estimate
+    """The job's headline metric."""
+    difference: Estimate | None
+    """Its score minus that of the first model for the job, paired."""
+    training_seconds: float
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SessionTraining(Result):
+    model: str | None = None
+    """The folder that the model was saved in."""
+    ranker: str
+    test: SessionEvaluation
+    method: str
+    leaderboard: tuple[Entry, ...]
+    weights: Mapping[str, float]
+    curve: tuple[tuple[float, float], ...]
+    """A network's training and validation loss, round by round."""
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    inputs: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self) | {"test": self.test.to_dict()}
+
+    def summary(self) -> list[Part]:
+        parts = self.verdict()
+        for job, evaluation in self.test.jobs():
+            parts += [*mean_tables(job, evaluation), *details(evaluation)]
+        return [*parts, *self.standings(), *(Paragraph(note, "note") for note in self.notes)]
+
+    def verdict(self) -> list[Part]:
+        jobs = list(self.test.jobs())
+        warnings = (*self.warnings, *(w for _, evaluation in jobs for w in evaluation.warnings))
+        return [
+            *(Paragraph(warning, "warning") for warning in warnings),
+            *(Paragraph(f"{job}: {_judge(evaluation)}", "lead") for job, evaluation in jobs),
+            Paragraph(self.method),
+        ]
+
+    def standings(self) -> Iterator[Part]:
+        for job, evaluation in self.test.jobs():
+            rows = [
+                [
+                    entry.ranker,
+                    _interval(entry.score, ".4f"),
+                    _interval(entry.difference, "+.4f") if entry.difference else "",
+                    f"{entry.training_seconds:.1f}",
+                ]
+                for entry in self.leaderboard
+                if entry.job == job.lower()
+            ]
+            if len(rows) > 1:
+                header = ["model", evaluation.headline, f"minus {evaluation.systems[0].name}"]
+                yield Table(f"{job} leaderboard, with 95% intervals", [*header, "fit, s"], rows)
+        if self.leaderboard:
+            yield Paragraph(
+                f"The model is {self.ranker}, which was named first. Saving whichever came top "
+                "would make its score look better than it is.",
+                "note",
+            )
+
+
+def leaderboard(test: SessionEvaluation, seconds: Mapping[str, float]) -> tuple[Entry, ...]:
+    entries = []
+    for job, evaluation in test.jobs():
+        headline = evaluation.headline
+        behind = {
+            each.control: Estimate(-each.difference, -each.high, -each.low)
+            for each in evaluation.comparisons
+            if each.metric == headline
+        }
+        entries += [
+            Entry(s.name, job.lower(), s.metrics[headline], behind.get(s.name), seconds[s.name])
+            for s in sorted(evaluation.systems, key=lambda system: -system.metrics[headline].mean)
+            if s.name in seconds
+        ]
+    return tuple(entries) if len(seconds) > 1 else ()
+
+
+def _judge(test: Evaluation) -> str:
+    scores = {system.name: system.metrics[test.headline] for system in test.systems}
+    name, own = next(iter(scores.items()))
+    words = {"treatment": "better than", "control": "worse than"}
+    against = [
+        f"{words.get(each.decision, 'not clearly different from')} {_BASELINES[each.control]} "
+        f"({scores[each.control].mean:.4f})"
+        for each in test.comparisons
+        if each.metric == test.headline and each.control in _BASELINES
+    ]
+    return (
+        f"{name} scores {test.headline} {own.mean:.4f} (95% interval {own.low:.4f} to "
+        f"{own.high:.4f}) on {counted(test.queries, 'query')} that it never saw. "
+        f"That is {', and '.join(against)}."
+    )
+
+
+def _interval(value: Estimate, form: str) -> str:
+    return f"{value.mean:{form}} ({value.low:{form}} to {value.high:{form}})"
