@@ -10,6 +10,7 @@ from joblib import Parallel, delayed
 import rankloop as rl
 from benchmarks.harness import cached, print_table
 from benchmarks.ltr_sets import FILES, read_set
+from rankloop.core.data import take_queries
 from rankloop.core.stats import standard_error
 from rankloop.demo.generator import generate_judgments
 
@@ -51,8 +52,14 @@ def table(name):
 def measure(name, recipe):
     """Each held-out query's size and metrics, as `train` itself reports them."""
     data, ranker = table(name), recipe.split()[0]
-    training = rl.train(data, ranker=ranker, metrics=METRICS, **RECIPES[recipe]).training
     sizes = pl.DataFrame({"query": data.query_ids, "size": data.sizes})
+    options = RECIPES[recipe] | {"ranker": ranker, "metrics": METRICS}
+    if name == GENERATED:
+        # One fit for each recipe, where early stopping and the saved model would take two.
+        is_test = np.arange(data.queries) % 5 == 0
+        test, data = (take_queries(data, np.flatnonzero(mask)) for mask in (is_test, ~is_test))
+        options |= {"test": test, "early_stopping": False}
+    training = rl.train(data, **options).training
     own = training.test.per_query.filter(system=ranker)
     return own.join(sizes, on="query", maintain_order="left")
 
