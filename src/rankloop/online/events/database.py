@@ -7,6 +7,7 @@ numbered first, so the SQL that is put together holds nothing but numbers.
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -18,8 +19,10 @@ MEMORY = "1200MB"
 
 
 class Database:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.connection = connection
+        self.scratch = scratch
+        """A folder that lasts as long as the database."""
 
     def run(self, sql: str) -> None:
         self.connection.execute(sql)
@@ -63,7 +66,7 @@ def scratch_database() -> Iterator[Database]:
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
-                yield Database(connection)
+                yield Database(connection, Path(folder))
             except (duckdb.IOException, duckdb.InvalidInputException) as error:
                 raise InputError(
                     f"The log could not be read: {str(error).splitlines()[0]} Restore or remove "

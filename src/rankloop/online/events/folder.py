@@ -3,6 +3,7 @@
     rankloop-events.json      the format's version
     searches/*.parquet        a row per page shown
     events/*.parquet          a row per engagement or outcome
+    live/*.sqlite             a server's newest rows of both, until they are sealed into parts
 
 Parts have unique names and appear whole, so any number of writers and hosts can share a folder.
 A column that may be null can be added within a version; any other change needs a new one.
@@ -48,6 +49,7 @@ SEARCHES = pa.schema(
         pa.field("models", _LABELS),  # ranker -> model version
         pa.field("feature_names", _TEXTS),
         pa.field("features", pa.list_(pa.list_(pa.float32()))),  # [place][feature]
+        pa.field("texts", pa.list_(_LABELS)),  # [place]: text features, which are NaN above
     ]
 )
 EVENTS = pa.schema(
@@ -98,6 +100,6 @@ class EventFolder:
         return cls.open(path)
 
     def parts(self, table: str) -> list[Path]:
-        """The finished files of `searches` or `events`."""
+        """The sealed files of `searches` or `events`. `open_tables` adds the live segments."""
         found = (self.path / table).glob("*.parquet")
         return sorted(part for part in found if not part.name.startswith("."))

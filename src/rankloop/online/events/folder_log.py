@@ -5,14 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from rankloop.core.errors import InputError, quoted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database, among
 from rankloop.online.events.folder import SCHEMAS, EventFolder
 from rankloop.online.events.kinds import click_codes
 from rankloop.online.events.labels import MOST_LABELS, check_label_count
+from rankloop.online.events.store.parts import snapshot
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,30 @@ class Joined:
     notes: list[str]
 
 
+def open_tables(db: Database, folders: Sequence[EventFolder]) -> None:
+    """Make the views `searches` and `events`, of sealed parts and live segments alike."""
+    # Events come first, so that one written meanwhile is not seen without its page.
+    for table in ("events", "searches"):
+        # The empty table supplies the columns that older parts lack.
+        db.connection.register(f"no_{table}", SCHEMAS[table].empty_table())
+        db.run(f"CREATE TABLE empty_{table} AS FROM no_{table}")
+        source = f"FROM empty_{table}"
+        if parts := [part for folder in folders for part in snapshot(folder, table, db.scratch)]:
+            files = db.bind(f"{table}_parts", [glob.escape(str(part)) for part in parts])
+            source += (
+                f" UNION ALL BY NAME FROM read_parquet({files}, union_by_name = true, "
+                "hive_partitioning = false)"
+            )
+        db.run(f"CREATE VIEW {table} AS {source}")
+
+
 class FolderLog:
     """Makes the views `searches` and `acts`; after `select`, `pages`; after `join`, `hits`."""
 
     def __init__(self, db: Database, folders: Sequence[EventFolder]) -> None:
         self.db = db
         self.name = ", ".join(str(folder.path) for folder in folders)
-        for table, schema in SCHEMAS.items():
-            self._open(table, schema, [part for f in folders for part in f.parts(table)])
+        open_tables(db, folders)
         self.kinds = self.distinct("kind", "events", "kinds of event")
         db.run(f"""
             CREATE VIEW sent AS SELECT event_id, search_id AS search_key, user_id AS user_key,
@@ -44,19 +59,6 @@ class FolderLog:
         """)
         order = "time, kind, search_key, item_key, amount"
         self.duplicates = repairs.deduplicate(db, "sent", "event_id", order, "acts")
-
-    def _open(self, table: str, schema: pa.Schema, parts: Sequence[object]) -> None:
-        # The empty table supplies the columns that older parts lack.
-        self.db.connection.register(f"no_{table}", schema.empty_table())
-        self.db.run(f"CREATE TABLE empty_{table} AS FROM no_{table}")
-        source = f"FROM empty_{table}"
-        if parts:
-            files = self.db.bind(f"{table}_parts", [glob.escape(str(part)) for part in parts])
-            source += (
-                f" UNION ALL BY NAME FROM read_parquet({files}, union_by_name = true, "
-                "hive_partitioning = false)"
-            )
-        self.db.run(f"CREATE VIEW {table} AS {source}")
 
     def distinct(self, expression: str, source: str, what: str) -> list[str]:
         found = self.db.rows(

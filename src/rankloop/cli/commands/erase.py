@@ -1,0 +1,23 @@
+"""`rankloop erase`."""
+
+from pathlib import Path
+
+import click
+
+from rankloop.cli import options, output
+
+
+@click.command("erase")
+@click.argument("log", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--user", "users", multiple=True, required=True, metavar="ID", help="Repeatable.")
+@options.as_json
+def command(log: tuple[Path, ...], users: tuple[str, ...], as_json: bool) -> None:
+    """Erase a user's pages and events, for good.
+
+    LOG is an event folder. Give every host's together. The server may keep running.
+    """
+    from rankloop.online.events.store.removal import erase_users
+
+    with output.progress_bars():
+        result = erase_users(log, users)
+    output.show(result, as_json=as_json)
