@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rankloop.api.client import Client
 from rankloop.core.data import rows_of, take_queries
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.files import PathLike
 from rankloop.online.simulation import Settings, Simulation, simulate_experiment
+from rankloop.online.simulation.live import LiveSimulation, drive_server
 from rankloop.online.simulation.output import check_target, log_folder
 from rankloop.ranking.evaluation.systems import Rankers, Systems, by_name, gather_systems
 from rankloop.readers.judgments import Judgments
@@ -26,6 +28,7 @@ def simulate(
     position: Names = (),
     control: str | None = None,
     out: PathLike | None = None,
+    url: str | None = None,
     force: bool = False,
     stage: str = "both",
     user_model: str = "dbn",
@@ -37,7 +40,7 @@ def simulate(
     seed: int = 0,
     ignore: Names = (),
     **columns: Any,
-) -> Simulation:
+) -> Simulation | LiveSimulation:
     """Let simulated users meet two or more rankers, and say what a real experiment would take.
 
     Args:
@@ -45,6 +48,8 @@ def simulate(
         model, score, position: The rankers, as for `evaluate`.
         control: The ranker that the others are compared with. The first by default.
         out, force: A folder for the event log, and whether to replace a simulated log there.
+        url: A running server to take through the experiment, instead of making a log and a plan.
+            One that has real experiments needs `force`.
         stage: "interleaving", "ab", or "both": an A/B test of those that win the interleaving.
         user_model: How users read a page: "pbm", "cascade" or "dbn".
         method: The merge method, as for `interleave`.
@@ -55,6 +60,8 @@ def simulate(
     """
     settings = Settings(stage, user_model, method, users, days, daily_users, bias_audit, seed)
     if out is not None:
+        if url is not None:
+            raise InputError("With --url the log is the server's. Leave out --out.")
         check_target(out, force=force)
     score, position, ignore = map(_listed, (score, position, ignore))
     if not (score or position or any(by_name(model))):
@@ -68,6 +75,10 @@ def simulate(
     scores = systems.scores
     if control is not None:
         scores = {control: choose(scores, control, "ranker"), **scores}
+    if url is not None:
+        with Client(url) as client:
+            live = drive_server(systems.data, scores, settings, client, force=force)
+        return replace(live, warnings=tuple(warnings), inputs=systems.inputs)
     with log_folder(out, force=force) as folder:
         result = simulate_experiment(systems.data, scores, settings, folder)
     return replace(

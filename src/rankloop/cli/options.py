@@ -40,6 +40,14 @@ seed = click.option(
     metavar="N",
     help="Makes a run repeatable.  [default: 0]",
 )
+data = click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="rankloop-data",
+    show_default=True,
+    metavar="DIR",
+    help="The server's folder of events and experiments.",
+)
 
 # These arrive as keyword arguments under the names that `rl.read` takes.
 ids = together(

@@ -24,14 +24,21 @@ class Section:
 
 
 def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
+    return _render(
+        "page.html", sections, title=title, subtitle=subtitle, version=version("rankloop")
+    )
+
+
+def fragment(sections: Sequence[Section]) -> str:
+    """The sections alone, for a page that has a frame of its own."""
+    return _render("sections.html", sections)
+
+
+def _render(template: str, sections: Sequence[Section], **values: str) -> str:
     environment = Environment(
         loader=PackageLoader("rankloop.reports"), autoescape=True, undefined=StrictUndefined
     )
     environment.tests["plot"] = lambda part: isinstance(part, Plot)
-    return environment.get_template("page.html").render(
-        title=title,
-        subtitle=subtitle,
-        sections=[section for section in sections if section.parts],
-        to_html=to_html,
-        version=version("rankloop"),
+    return environment.get_template(template).render(
+        sections=[section for section in sections if section.parts], to_html=to_html, **values
     )

@@ -19,7 +19,10 @@ _PATH = click.Path(path_type=Path)
 @click.option("--position", multiple=True, metavar="COLUMN", help="Rank by this, lowest first.")
 @click.option("--control", metavar="NAME", help="The ranker to beat.  [default: the first]")
 @click.option("--out", type=_PATH, metavar="LOG", help="Keep the event log in this new folder.")
-@click.option("--force", is_flag=True, help="Replace a simulated log at LOG.")
+@click.option("--url", metavar="URL", help="Drive this server instead. Token: RANKLOOP_TOKEN.")
+@click.option(
+    "--force", is_flag=True, help="Replace a simulated log, or drive a server that is in real use."
+)
 @click.option(
     "--stage",
     type=click.Choice(["both", "interleaving", "ab"]),
@@ -74,9 +77,11 @@ def command(
     by repeating --model, --score or --position. The log is one that `rankloop analyze` reads.
     """
     refuse_overwriting(report, data)
+    if report is not None and settings["url"]:
+        raise rl.InputError("With --url the report is the server's dashboard. Leave out --report.")
     with output.progress_bars():
         result = rl.simulate(list(data), model, **settings)
     output.tell(result.inputs)
     output.show(result, as_json=as_json, report=report)
-    if result.log is not None:
-        output.tell([f"Simulated log: {result.log}"])
+    if settings["out"] is not None:
+        output.tell([f"Simulated log: {settings['out']}"])

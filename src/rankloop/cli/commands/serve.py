@@ -1,0 +1,72 @@
+"""`rankloop serve`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from rankloop.cli import options, output
+
+
+@click.command("serve")
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME=MODEL",
+    help="A model's folder. A new version there is loaded by itself. Repeatable.",
+)
+@options.data
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, metavar="H", help="Any other needs tokens."
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True, metavar="P")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="One for each core."
+)
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="NAME",
+    help="A DNS name under which the server is reached. Repeatable.",
+)
+@click.option(
+    "--segment-mib",
+    type=click.FloatRange(0.001, 1024),
+    default=32,
+    show_default=True,
+    metavar="N",
+    help="The size at which a segment of the log is sealed into Parquet.",
+)
+def command(
+    models: tuple[str, ...],
+    data: Path,
+    host: str,
+    port: int,
+    workers: int,
+    allow_host: tuple[str, ...],
+    segment_mib: float,
+) -> None:
+    """Serve rankings, experiments and their dashboard.
+
+    Tokens are read from RANKLOOP_ADMIN_TOKEN (everything), RANKLOOP_CLIENT_TOKEN (pages and
+    events) and RANKLOOP_READER_TOKEN (results and metrics).
+    """
+    from rankloop.server.settings import Settings, named_models, tokens_from
+
+    settings = Settings(
+        data=str(data.expanduser().absolute()),
+        models=named_models(models),
+        host=host,
+        port=port,
+        workers=workers,
+        allowed_hosts=allow_host,
+        tokens=tokens_from(os.environ),
+        segment_bytes=round(segment_mib * 2**20),
+    )
+    from rankloop.server.run import prepare, serve
+
+    address = prepare(settings)
+    loaded = ", ".join(settings.models) or "none"
+    output.tell([f"Models: {loaded}. Log: {data}", f"Dashboard and API: {address}"])
+    serve(settings)

@@ -1,0 +1,86 @@
+"""One worker's application."""
+
+import asyncio
+import gc
+import logging
+import sqlite3
+from collections.abc import AsyncIterator
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from rankloop.core.errors import InputError
+from rankloop.server.dashboard import views
+from rankloop.server.errors import RefusalError
+from rankloop.server.messages import Problem
+from rankloop.server.routes import experiments, operations, traffic
+from rankloop.server.routes.wire import reply, schemas
+from rankloop.server.security import Gate
+from rankloop.server.service import Service
+from rankloop.server.settings import Settings
+
+MODEL_POLL_SECONDS = 1.0
+
+_log = logging.getLogger("rankloop")
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.service = service = Service(settings)
+        watching = asyncio.create_task(_watch_models(service))
+        # A full collection would otherwise walk every imported module while requests wait.
+        gc.freeze()
+        yield
+        watching.cancel()
+        service.close()
+
+    app = FastAPI(
+        title="rankloop",
+        version=version("rankloop"),
+        lifespan=lifespan,
+        routes=[
+            route
+            for module in (traffic, experiments, operations, views)
+            for route in module.router.routes
+        ],
+        # FastAPI's pages of documentation load their code from another site.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={
+            **dict.fromkeys([InputError, ClientDisconnect], _refuse),
+            **dict.fromkeys([OSError, sqlite3.Error, BrokenProcessPool], _apologise),
+        },
+    )
+    document = app.openapi()
+    document["components"] = {
+        "schemas": schemas(),
+        "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+    }
+    document["security"] = [{"token": []}, {}]
+    return Gate(app, settings)
+
+
+async def _watch_models(service: Service) -> None:
+    while True:
+        await asyncio.sleep(MODEL_POLL_SECONDS)
+        await asyncio.to_thread(service.models.refresh)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status = error.status if isinstance(error, RefusalError) else 422
+    response = reply(Problem(str(error)), status)
+    if status == 503:
+        response.headers["retry-after"] = "1"
+    return response
+
+
+async def _apologise(request: Request, error: Exception) -> Response:
+    _log.error("%r failed: %r", request.scope["path"], error)
+    message = "The server is short of disk or memory; its log says more. Try again."
+    return await _refuse(request, RefusalError(503, message))

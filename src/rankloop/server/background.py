@@ -1,0 +1,52 @@
+"""Processes beside a worker. Long jobs run there, so that they never hold up a page."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Background:
+    """One process, started by the first job and again after it has died."""
+
+    def __init__(self, niceness: int) -> None:
+        self._niceness, self._lock = niceness, threading.Lock()
+        self._pool = self._new_pool()
+
+    def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
+        with self._lock:
+            try:
+                return self._pool.submit(job, *arguments)
+            except BrokenProcessPool:
+                self._pool = self._new_pool()
+                return self._pool.submit(job, *arguments)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        spawn = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(1, spawn, _settle, (self._niceness,))
+
+
+def end_with_parent(how: signal.Signals) -> None:
+    """A process whose parent was killed would otherwise live on, holding memory or the port."""
+
+    def watch(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os.kill(os.getpid(), how)
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=watch, args=[parent], daemon=True).start()
+
+
+def _settle(niceness: int) -> None:
+    os.nice(niceness)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    end_with_parent(signal.SIGKILL)

@@ -1,0 +1,148 @@
+"""A request's items as one table, from which each model takes the columns that it needs."""
+
+import struct
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from rankloop.core.arrays import Block
+from rankloop.core.errors import InputError
+from rankloop.core.schema import Schema
+from rankloop.server.messages import MOST_CELLS, MOST_FEATURES, Cell, RankRequest
+
+
+@dataclass(frozen=True)
+class Candidates:
+    request: RankRequest
+    names: tuple[str, ...]
+    numbers: Block
+    """A row for each of the request's items. It is NaN in the columns of `texts`."""
+    texts: dict[str, list[str | None]]
+    fault: str | None = None
+    """Why the features could not be read."""
+
+    @classmethod
+    def bare(cls, request: RankRequest, fault: str | None = None) -> Self:
+        return cls(request, (), np.empty((len(request.items), 0), np.float32), {}, fault)
+
+    def logged(self, rows: Sequence[int]) -> dict[str, Any]:
+        """These rows as the log keeps them. -1 is an item that was not among the candidates."""
+        if not self.names:
+            return {}
+        numbers = self.numbers[rows]
+        if -1 in rows:
+            numbers[np.less(rows, 0)] = np.nan
+        texts = [
+            {name: cells[row] for name, cells in self.texts.items() if row >= 0 and cells[row]}
+            for row in (rows if self.texts else ())
+        ]
+        return {"feature_names": self.names, "features": numbers.tobytes(), "texts": texts or None}
+
+
+def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates:
+    """`schemas` are those of the models in play. The first names the columns of a bare list."""
+    given: list[Any] = [item.features for item in request.items]
+    forms = set(map(type, given)) - {type(None)}
+    if len(forms) + (request.packed is not None) > 1:
+        raise InputError("Give all features in one form: by name, as lists, or packed.")
+    if not forms and request.packed is None:
+        return Candidates.bare(request)
+    names, rows = _by_name(given) if dict in forms else (_column_names(request, schemas), given)
+    if request.packed is None:
+        numbers, texts = _split(rows, names, request)
+    else:
+        numbers, texts = _unpack(request.packed, len(given), len(names)), {}
+    for name, values in _text_features(schemas).items():
+        if name in names and name not in texts:
+            column = names.index(name)
+            if dict in forms:
+                texts[name] = [_text(row[column]) for row in rows]
+            elif _are_codes(codes := numbers[:, column], len(values)):
+                texts[name] = [None if c != c else values[int(c)] for c in codes.tolist()]
+            if name in texts:
+                numbers[:, column] = np.nan
+    return Candidates(request, names, numbers, texts)
+
+
+def _text_features(schemas: Sequence[Schema]) -> dict[str, tuple[str, ...]]:
+    """The first model to read a feature says whether it is text, so no other can break it."""
+    return {
+        name: values
+        for number, schema in enumerate(schemas)
+        for name, values in schema.categories.items()
+        if not any(name in earlier.names for earlier in schemas[:number])
+    }
+
+
+def _column_names(request: RankRequest, schemas: Sequence[Schema]) -> tuple[str, ...]:
+    names = request.feature_names
+    if names is None:
+        if not schemas:
+            raise InputError("No model says what these features are. Add feature_names.")
+        return schemas[0].names
+    if len(set(names)) < len(names):
+        raise InputError("A name occurs twice in feature_names. Give each once.")
+    return tuple(names)
+
+
+def _by_name(given: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
+    first = tuple(given[0] or ())
+    is_regular = all(features and tuple(features) == first for features in given)
+    names = first if is_regular else tuple(dict.fromkeys(chain(*filter(None, given))))
+    if len(names) > MOST_FEATURES or len(names) * len(given) > MOST_CELLS:
+        raise InputError(
+            f"{len(given):,} items with {len(names):,} different features are too many. The "
+            f"limits are {MOST_FEATURES:,} features, and {MOST_CELLS:,} for items times features."
+        )
+    if is_regular:
+        return names, [tuple(features.values()) for features in given]
+    return names, [tuple(map((features or {}).get, names)) for features in given]
+
+
+def _unpack(packed: bytes, rows: int, width: int) -> Block:
+    if len(packed) != 4 * rows * width:
+        raise InputError(
+            f"packed has {len(packed):,} bytes, and {rows:,} items with {width:,} features take "
+            f"{4 * rows * width:,}. Send rows of little-endian float32, in base64."
+        )
+    return np.frombuffer(bytearray(packed), "<f4").reshape(rows, width)
+
+
+def _split(
+    rows: list[Any], names: tuple[str, ...], request: RankRequest
+) -> tuple[Block, dict[str, list[str | None]]]:
+    # Packing is several times faster than NumPy's conversion, but takes nothing except numbers.
+    pack = struct.Struct(f"<{len(names)}f").pack
+    try:
+        return _unpack(b"".join([pack(*row) for row in rows]), len(rows), len(names)), {}
+    except (struct.error, OverflowError, TypeError):
+        pass
+    for item, row in zip(request.items, rows, strict=True):
+        if row is None or len(row) != len(names):
+            raise InputError(
+                f"The item {item.id!r} has {len(row or ()):,} features, and {len(names):,} are "
+                "expected. Send null for a missing value; /v1/status lists each model's features."
+            )
+    cells, texts = np.array(rows, object), {}
+    for column, name in enumerate(names):
+        if str in set(map(type, values := cells[:, column].tolist())):
+            texts[name] = list(map(_text, values))
+            cells[:, column] = None
+    with np.errstate(over="ignore"):
+        return cells.astype(np.float32), texts
+
+
+def _text(cell: Cell) -> str | None:
+    """A category's value, spelt as the readers of tables spell it."""
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell.strip()) or None
+    return None if cell is None else str(cell).lower().removesuffix(".0")
+
+
+def _are_codes(cells: Block, count: int) -> bool:
+    known = cells[~np.isnan(cells)]
+    return bool(((known >= 0) & (known < count) & (known == np.floor(known))).all())

@@ -1,0 +1,1 @@
+"""The pages of the dashboard. Their buttons call the same API as any other client."""

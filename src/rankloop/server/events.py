@@ -1,0 +1,66 @@
+"""Checking a batch of events, and putting it in the form of the log."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from pathlib import Path
+
+from rankloop.core.errors import InputError, quoted
+from rankloop.online.events.store.segment import LIVE, exclusive
+from rankloop.server.messages import Event
+
+MOST_KINDS = 200
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_LATEST_SECONDS = 10**10
+
+
+def normalise(events: Sequence[Event]) -> None:
+    """Make ids text, and times microseconds."""
+    now = time.time_ns() // 1000
+    for event in events:
+        if event.search_id is None and event.user_id is None:
+            raise InputError(f"The event {event.event_id!r} needs a search_id or a user_id.")
+        for name in ("event_id", "search_id", "user_id", "item_id"):
+            if type(key := getattr(event, name)) is int:
+                setattr(event, name, str(key))
+        event.time = now if event.time is None else _microseconds(event.time, event.event_id)
+
+
+def _microseconds(given: float | str, event_id: object) -> int:
+    if isinstance(given, str):
+        try:
+            moment = datetime.fromisoformat(given)
+            count = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
+        except ValueError:
+            count = -1
+    else:
+        count = round(max(min(given * (1e6 if given < _LATEST_SECONDS else 1e3), 1e18), -1))
+    if not 0 <= count < _LATEST_SECONDS * 10**6:
+        raise InputError(
+            f"The event {event_id!r} has the time {given!r}. Give ISO 8601, such as "
+            "2025-01-31T09:30:00Z, or seconds or milliseconds since 1970."
+        )
+    return count
+
+
+class Kinds:
+    """The kinds of event seen. A sender that put ids there would make the log unreadable."""
+
+    def __init__(self, folder: Path) -> None:
+        self.known: set[str] = set()
+        self._folder, self._marks = folder, folder / LIVE / "kinds"
+
+    def admit(self, kinds: set[str]) -> None:
+        with exclusive(self._folder, "kinds"):
+            self._marks.mkdir(exist_ok=True)
+            marks = {kind: self._marks / sha256(kind.encode()).hexdigest() for kind in kinds}
+            new = [kind for kind, mark in marks.items() if not mark.exists()]
+            if new and len(new) + len(list(self._marks.iterdir())) > MOST_KINDS:
+                raise InputError(
+                    f"With {quoted(new, 3)} there would be more than {MOST_KINDS} kinds of event. "
+                    "A kind is a word such as 'click'; ids go in the other fields."
+                )
+            for kind in new:
+                marks[kind].touch()
+        self.known |= kinds

@@ -1,0 +1,22 @@
+"""What the analysing process does."""
+
+from typing import Any
+
+from rankloop.online.events import EventFolder
+from rankloop.online.experiments import Analysis, Experiment, Settings, analyze_log
+
+
+def result(folder: EventFolder, experiment: Experiment) -> dict[str, Any]:
+    return _analysis(folder, experiment, None).to_dict()
+
+
+def report(folder: EventFolder, experiment: Experiment, stage: str | None) -> str:
+    """The body of the report that `rankloop analyze` writes."""
+    from rankloop.reports.analysis import sections
+    from rankloop.reports.page import fragment
+
+    return fragment(sections(_analysis(folder, experiment, stage)))
+
+
+def _analysis(folder: EventFolder, experiment: Experiment, stage: str | None) -> Analysis:
+    return analyze_log(folder.path, Settings(experiment=experiment.name, stage=stage))

@@ -1,0 +1,216 @@
+"""The bodies of requests and answers, with their limits. The OpenAPI document is made of these."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MOST_BYTES = 16 * 2**20
+MOST_ITEMS = MOST_EVENTS = MOST_FEATURES = 10_000
+MOST_CELLS = MOST_BYTES // 4
+MOST_RANKERS = MOST_PINNED = 100
+
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Text = Annotated[str, Meta(max_length=10_000)]
+Id = (
+    Annotated[str, Meta(min_length=1, max_length=512)]
+    | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+)
+Ids = Annotated[list[Id], Meta(max_length=MOST_ITEMS)]
+Names = Annotated[list[Name], Meta(max_length=MOST_RANKERS)]
+Amount = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Split = Annotated[dict[Name, Annotated[float, Meta(gt=0, le=1e15)]], Meta(max_length=MOST_RANKERS)]
+Cell = float | str | bool | None
+
+
+class Body(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
+    """A misspelt field is refused, since ignoring it would quietly change the meaning."""
+
+
+class Item(Struct, gc=False):
+    """A candidate. Its features are given by name, or as a list in the order of the model's."""
+
+    id: Id
+    features: dict[str, Cell] | list[Cell] | None = None
+
+
+class Pin(Body, kw_only=True):
+    """An item at a fixed position, counted from 1 over all pages."""
+
+    id: Id
+    position: Annotated[int, Meta(ge=1, le=MOST_ITEMS)]
+
+
+class PageRequest(Body, kw_only=True):
+    user_id: Id
+    query: Text | None = None
+    surface: Name | None = None
+    attributes: Annotated[dict[Name, Name], Meta(max_length=20)] | None = None
+    search_id: Id | None = None
+    offset: Annotated[int, Meta(ge=0, le=MOST_ITEMS)] = 0
+    k: Annotated[int, Meta(ge=0, le=2**31 - 1)] | None = None
+    pinned: Annotated[list[Id | Pin], Meta(max_length=MOST_PINNED)] | None = None
+
+
+class RankRequest(PageRequest, kw_only=True):
+    """Candidates for the server's models. `packed` holds all features, as rows of float32."""
+
+    items: Annotated[list[Item], Meta(max_length=MOST_ITEMS)]
+    model: Name | None = None
+    experiment: Name | None = None
+    history: Annotated[list[Text], Meta(max_length=100)] | None = None
+    feature_names: Annotated[list[str], Meta(max_length=MOST_FEATURES)] | None = None
+    packed: bytes | None = None
+
+
+class InterleaveRequest(PageRequest, kw_only=True):
+    """Each ranker's ids, the best first. A ranker that failed has null."""
+
+    experiment: Name
+    rankings: Annotated[dict[Name, Ids | None], Meta(max_length=MOST_RANKERS)]
+
+
+class Placed(Struct, gc=False):
+    """An item to show. `team` is the ranker that it counts for on an interleaved page."""
+
+    id: str | int
+    position: int
+    score: float | None
+    team: str | None
+
+
+class Served(Struct, gc=False):
+    """A page. `stage` is null for a user outside the experiment, `ranker` for a merged page."""
+
+    search_id: str
+    items: list[Placed]
+    ranker: str | None
+    stage: str | None
+    variant: str | None
+    failed: dict[str, str]
+
+
+class Event(Body, kw_only=True):
+    """Something that a user did. `time` is ISO 8601, or seconds or milliseconds since 1970."""
+
+    event_id: Id
+    kind: Name
+    search_id: Id | None = None
+    user_id: Id | None = None
+    item_id: Id | None = None
+    value: Amount | None = None
+    time: float | Name | None = None
+
+
+class Events(Body, kw_only=True):
+    """They are stored all or none."""
+
+    events: Annotated[list[Event], Meta(max_length=MOST_EVENTS)]
+
+
+class Accepted(Struct):
+    """How many events are now on disk, repeats included."""
+
+    accepted: int
+
+
+class NewExperiment(Body, kw_only=True):
+    """The control is the first ranker, unless named."""
+
+    name: Name
+    rankers: Annotated[list[Name], Meta(min_length=2, max_length=MOST_RANKERS)]
+    control: Name | None = None
+    stage: Literal["draft", "interleaving", "ab"] = "interleaving"
+    method: Name | None = None
+    traffic: Share = 1.0
+    split: Split | None = None
+    value: Annotated[dict[Name, Amount], Meta(max_length=100)] | None = None
+    metrics: Names | None = None
+    guardrails: Names | None = None
+    lower_is_better: Names | None = None
+
+
+class Start(Body):
+    """There is nothing to set."""
+
+
+class Stop(Body):
+    """There is nothing to set."""
+
+
+class Traffic(Body, kw_only=True):
+    """The share of users who take part."""
+
+    traffic: Share
+
+
+class Promote(Body, kw_only=True):
+    """The survivors are those of the verdict, unless named."""
+
+    survivors: Names | None = None
+    split: Split | None = None
+
+
+class Ship(Body, kw_only=True):
+    """The winner is that of the A/B test, unless named."""
+
+    winner: Name | None = None
+
+
+class ExperimentState(Struct):
+    """An experiment's settings."""
+
+    name: str
+    rankers: list[str]
+    control: str
+    stage: Literal["draft", "interleaving", "ab", "concluded"]
+    method: str | None
+    traffic: float
+    survivors: list[str] | None
+    split: dict[str, float] | None
+    value: dict[str, float]
+    metrics: list[str]
+    guardrails: list[str]
+    lower_is_better: list[str]
+    winner: str | None
+
+
+class ExperimentResult(ExperimentState):
+    """An experiment's settings, and what `rankloop analyze --json` says of it."""
+
+    result: dict[str, Any]
+
+
+class ExperimentList(Struct):
+    experiments: list[ExperimentState]
+
+
+class ModelState(Struct):
+    """A loaded model. `problem` says why a newer version was not taken."""
+
+    name: str
+    version: str
+    ranker: str
+    features: list[str]
+    loaded: str
+    problem: str | None
+
+
+class Status(Struct):
+    """How many different searches and events are stored."""
+
+    searches: int
+    events: int
+    models: list[ModelState]
+
+
+class Health(Struct):
+    """`degraded` while events cannot be stored. Ranking goes on."""
+
+    status: Literal["ok", "degraded"]
+
+
+class Problem(Struct):
+    """The cause of a refusal, and its remedy."""
+
+    detail: str

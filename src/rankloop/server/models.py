@@ -1,0 +1,74 @@
+"""The loaded models. When a model's folder changes, the new version takes over."""
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+
+from rankloop.ranking.model.folder import MANIFEST
+from rankloop.server.messages import ModelState
+from rankloop.server.scorers import Scorer, load_scorer
+
+_log = logging.getLogger("rankloop")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    scorer: Scorer
+    version: str
+    time: str
+
+
+class Models:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = {name: Path(folder) for name, folder in folders.items()}
+        self._stamps = {name: _stamp(folder) for name, folder in self._folders.items()}
+        self._problems: dict[str, str] = {}
+        self.current = {name: _load(folder) for name, folder in self._folders.items()}
+        """Replaced and never changed, so a request that holds it sees one version of each."""
+
+    def refresh(self) -> None:
+        """Load what has changed. A version that cannot be loaded leaves the last one serving."""
+        for name, folder in self._folders.items():
+            stamp = _stamp(folder)
+            if stamp == self._stamps[name]:
+                continue
+            self._stamps[name] = stamp
+            try:
+                self.current = self.current | {name: _load(folder)}
+                self._problems.pop(name, None)
+                _log.info("The model %r is now at version %s.", name, self.current[name].version)
+            except Exception as error:  # No fault in a folder may end the watching.
+                self._problems[name] = str(error)
+                _log.error("The model %r stays at its version: %r", name, str(error))
+
+    def states(self) -> list[ModelState]:
+        return [
+            ModelState(
+                name=name,
+                version=model.version,
+                ranker=model.scorer.kind,
+                features=list(model.scorer.schema.names),
+                loaded=model.time,
+                problem=self._problems.get(name),
+            )
+            for name, model in self.current.items()
+        ]
+
+
+def _stamp(folder: Path) -> object:
+    """Of every file, so that a copy in progress is tried again when it has gone further."""
+    try:
+        files = [(file.name, file.stat()) for file in sorted(folder.iterdir())]
+    except OSError:
+        return None
+    return [(name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in files]
+
+
+def _load(folder: Path) -> Loaded:
+    while True:
+        before, scorer = _stamp(folder), load_scorer(folder)
+        version = sha256((folder / MANIFEST).read_bytes()).hexdigest()[:12]
+        if _stamp(folder) == before:
+            return Loaded(scorer, version, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")

@@ -1,0 +1,29 @@
+"""What an operator asks."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from rankloop.server import metrics
+from rankloop.server.messages import Health, Status
+from rankloop.server.routes.wire import describe, reply, service_of
+
+router = APIRouter(tags=["operations"])
+
+
+@router.get("/v1/status", **describe(Status))
+def status(request: Request) -> Response:
+    """What is stored, and which models are loaded."""
+    service = service_of(request)
+    return reply(Status(**service.counts(), models=service.models.states()))
+
+
+@router.get("/healthz", **describe(Health))
+async def health(request: Request) -> Response:
+    """200 for as long as pages are served."""
+    return reply(Health("degraded" if service_of(request).store.failing else "ok"))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def prometheus_metrics() -> Response:
+    """Counts and times, for Prometheus."""
+    return Response(metrics.exposition(), media_type=metrics.CONTENT_TYPE)

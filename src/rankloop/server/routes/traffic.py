@@ -1,0 +1,80 @@
+"""What an application calls for each user: pages and events."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from rankloop.online.events.store.writer import UnavailableError
+from rankloop.online.experiments import Experiment
+from rankloop.online.interleaving import METHODS
+from rankloop.server import metrics, ranking
+from rankloop.server.errors import RefusalError
+from rankloop.server.events import normalise
+from rankloop.server.messages import Accepted, Events, InterleaveRequest, RankRequest, Served
+from rankloop.server.routes.wire import decode, describe, read_body, reply, service_of
+from rankloop.server.service import DISK_PATIENCE_SECONDS, Service
+
+# Handing a request to a thread costs as much as scoring a small one.
+_SMALL_BYTES = 2**19
+_SLOW_METHODS = {"probabilistic", *(name for name, rule in METHODS.items() if rule.longest_page)}
+
+router = APIRouter(tags=["pages and events"])
+
+
+@router.post("/v1/rank", **describe(Served, RankRequest))
+async def rank(request: Request) -> Response:
+    """Order candidates with a model, or with the models of an experiment."""
+    service, body = service_of(request), await read_body(request)
+    asked, models = decode(body, RankRequest), service.models.current
+    experiment = None if asked.experiment is None else service.experiments.get(asked.experiment)
+    rankers = ranking.rankers_for(asked, experiment, models)
+    is_slow = any(models[name].scorer.is_slow for name in rankers if name in models)
+    is_slow = is_slow or _is_slow(body, experiment)
+    return await _serve(service, is_slow, ranking.rank, asked, experiment, models)
+
+
+@router.post("/v1/interleave", **describe(Served, InterleaveRequest))
+async def interleave(request: Request) -> Response:
+    """Make the page from your own rankers' lists: a merge, or in A/B the user's arm."""
+    service, body = service_of(request), await read_body(request)
+    asked = decode(body, InterleaveRequest)
+    experiment = service.experiments.get(asked.experiment)
+    return await _serve(service, _is_slow(body, experiment), ranking.merge, asked, experiment)
+
+
+@router.post("/v1/events", **describe(Accepted, Events))
+async def events(request: Request) -> Response:
+    """Store what users did. The answer comes once the events are on disk."""
+    service = service_of(request)
+    batch = decode(await read_body(request), Events).events
+    normalise(batch)
+    try:
+        async with asyncio.timeout(DISK_PATIENCE_SECONDS):
+            if kinds := {event.kind for event in batch} - service.kinds.known:
+                await asyncio.to_thread(service.kinds.admit, kinds)
+            await asyncio.wrap_future(service.store.add_events(batch))
+    except (UnavailableError, OSError, sqlite3.Error) as error:
+        metrics.REFUSED_EVENTS.inc(len(batch))
+        cause = error if isinstance(error, UnavailableError) else "The disk is full or too slow"
+        raise RefusalError(503, f"{cause}. Send the events again, with the same ids.") from error
+    metrics.EVENTS.inc(len(batch))
+    return reply(Accepted(len(batch)))
+
+
+def _is_slow(body: bytes, experiment: Experiment | None) -> bool:
+    return len(body) > _SMALL_BYTES or (experiment and experiment.method) in _SLOW_METHODS
+
+
+async def _serve(
+    service: Service, is_slow: bool, make: Callable[..., ranking.Outcome], *arguments: Any
+) -> Response:
+    served, row = await asyncio.to_thread(make, *arguments) if is_slow else make(*arguments)
+    metrics.PAGES.inc()
+    if not service.store.add_page(row):
+        metrics.DROPPED_PAGES.inc()
+    for ranker in served.failed:
+        metrics.FAILURES.labels(row["experiment"], ranker).inc()
+    return reply(served)

@@ -1,0 +1,106 @@
+"""Everything that one worker holds."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from rankloop.online.events import EventFolder
+from rankloop.online.events.store import parts
+from rankloop.online.events.store.counting import count_records
+from rankloop.online.events.store.segment import segments
+from rankloop.online.events.store.writer import PAGE_DELAY_SECONDS, Store, UnavailableError
+from rankloop.server import jobs
+from rankloop.server.background import Background
+from rankloop.server.events import Kinds
+from rankloop.server.experiments import Experiments
+from rankloop.server.models import Models
+from rankloop.server.settings import Settings
+
+T = TypeVar("T")
+DISK_PATIENCE_SECONDS = 10
+_ANSWERS_KEPT = 32
+
+_log = logging.getLogger("rankloop")
+
+
+class Reader:
+    """Asks questions of the log in another process, one at a time, and not twice of one state."""
+
+    def __init__(self, folder: EventFolder, process: Background) -> None:
+        self._folder, self._process, self._lock = folder, process, threading.Lock()
+        self._answers: dict[str, tuple[float, object, Any]] = {}
+
+    def ask(self, job: Callable[..., T], *arguments: Any) -> T:
+        """The answer covers every record that was on disk at the call."""
+        asked, question = time.monotonic(), repr((job, arguments))
+        with self._lock:
+            begun, state = time.monotonic(), parts.state(self._folder)
+            known = self._answers.pop(question, None)
+            if known is None or (known[0] < asked and known[1] != state):
+                known = begun, state, self._process.submit(job, self._folder, *arguments).result()
+            self._answers[question] = known
+            if len(self._answers) > _ANSWERS_KEPT:
+                del self._answers[next(iter(self._answers))]
+            return known[2]
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.models = Models(settings.models)
+        self.folder = EventFolder.create(settings.data)
+        self.kinds = Kinds(self.folder.path)
+        self.experiments = Experiments(self.folder.path, partial(self.analyse, jobs.result))
+        self._keeper, self._analyst = Background(niceness=0), Background(niceness=5)
+        self._counts = Reader(self.folder, self._keeper)
+        self._analyses = Reader(self.folder, self._analyst)
+        self._unsealed: set[str] = set()
+        for left_over in segments(self.folder.path):
+            self._seal(left_over.name)
+        self.store = Store(self.folder, self._seal, settings.segment_bytes)
+
+    def analyse(self, job: Callable[..., T], *arguments: Any) -> T:
+        self._await_pages()
+        return self._analyses.ask(job, *arguments)
+
+    def counts(self) -> dict[str, int]:
+        self._await_pages()
+        return self._counts.ask(count_records)
+
+    def close(self) -> None:
+        last = self.store.close()
+        self._keeper.close()
+        try:
+            parts.seal(self.folder, [*self._unsealed, last])
+        except Exception as error:  # The segments are read as they are, and sealed at next start.
+            _log.error("Sealing failed: %r", str(error))
+        self._analyst.close()
+
+    def _await_pages(self) -> None:
+        if self.settings.workers > 1:
+            time.sleep(3 * PAGE_DELAY_SECONDS)
+        with suppress(UnavailableError, TimeoutError):
+            self.store.add_events([]).result(DISK_PATIENCE_SECONDS)
+
+    def _seal(self, name: str) -> None:
+        """Seal a segment, and try again any for which that has failed."""
+        self._unsealed.add(name)
+        names = list(self._unsealed)
+
+        def finish(job: Future[None]) -> None:
+            if job.cancelled():
+                return
+            if error := job.exception():
+                _log.error("Sealing failed, and will be tried again: %r", str(error))
+            else:
+                self._unsealed.difference_update(names)
+
+        try:
+            self._keeper.submit(parts.seal, self.folder, names).add_done_callback(finish)
+        except OSError as error:
+            _log.error("Sealing could not start, and will be tried again: %s", error)

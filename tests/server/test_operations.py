@@ -1,0 +1,98 @@
+import resource
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+import rankloop as rl
+from benchmarks.crashes import crash
+from benchmarks.live_server import Server
+from tests.server.logs import LISTS, click, eventually, rows, totals
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of processes")
+
+
+def test_kill_9_loses_no_event_and_counts_none_twice(tmp_path):
+    figures = crash(tmp_path, rounds=3)
+    assert figures["events acknowledged"] >= 300
+    faults = ("acknowledged events lost", "records copied by the store", "events counted twice")
+    assert [figures[name] for name in (*faults, "events miscredited")] == [0] * 4
+
+
+def test_a_new_model_version_takes_over_and_a_damaged_one_does_not(models, tmp_path):
+    folder = shutil.copytree(models / "up", tmp_path / "model")
+    with Server(tmp_path / "data", "--model", f"new={folder}") as server:
+        client = rl.Client(server.url)
+
+        def best():
+            return client.rank("u", ["low", "high"], [[0, 0], [1, 0]]).ids[0]
+
+        assert best() == "high"
+        rl.load(models / "down").save(folder, force=True)
+        eventually(lambda: best() == "low")
+        (folder / "forest.npz").write_bytes(b"half a copy")
+        eventually(lambda: "damaged" in (client.status()["models"][0]["problem"] or ""))
+        assert best() == "low"
+    assert len({models["new"] for models in rows(server.data, "searches")["models"].to_list()}) == 2
+
+
+@linux
+def test_a_full_disk_refuses_events_and_ranking_goes_on(tmp_path):
+    with Server(tmp_path) as server, httpx.Client(base_url=server.url, trust_env=False) as http:
+        client, pid = rl.Client(server.url), server.process.pid
+        client.create_experiment("e", list(LISTS))
+        client.send([click(client.interleave("e", "first", LISTS), 0)])
+        limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+        events = [click(client.interleave("e", n, LISTS), 0, event_id=n) for n in range(5)]
+        for event in events:
+            assert http.post("/v1/events", json={"events": [event]}).status_code == 503
+        assert http.get("/healthz").json() == {"status": "degraded"}
+        assert len(rows(tmp_path, "events")) == 1
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+        client.send(events)
+        assert http.get("/healthz").json() == {"status": "ok"}
+    assert sum(totals(rl.analyze(tmp_path).to_dict())) == 6
+
+
+@linux
+def test_workers_and_hosts_share_one_experiment(server, client, name, tmp_path):
+    def visit(url, user):
+        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as http:
+            asked = {"experiment": name, "user_id": user, "rankings": LISTS}
+            search = http.post("/v1/interleave", json=asked).json()["search_id"]
+        return {"kind": "click", "search_id": search, "item_id": "new-0"}
+
+    def visit_until_both_workers_have_written(url, pool):
+        events = []
+        while len(events) < 2000 and len(list(tmp_path.glob("live/*.sqlite"))) < 2:
+            events += pool.map(visit, [url] * 20, range(len(events), len(events) + 20))
+        assert len(events) < 2000
+        return events
+
+    with Server(tmp_path, "--workers", 2) as two, ThreadPoolExecutor(8) as pool:
+        other = rl.Client(two.url)
+        for host in (client, other):
+            host.create_experiment(name, list(LISTS))
+        events = visit_until_both_workers_have_written(two.url, pool)
+        other.send(events)
+        client.send(events[::2])
+        metrics = httpx.get(f"{two.url}/metrics", trust_env=False).text
+        assert f"rankloop_pages_total {len(events)}.0" in metrics
+        unclicked, family = visit(two.url, "last"), two.family()
+        assert two.stop() == 0
+    assert not list(tmp_path.glob("live/*.sqlite"))
+    assert unclicked["search_id"] in rows(tmp_path, "searches")["search_id"]
+    both = rl.analyze([tmp_path, server.data], experiment=name).to_dict()
+    assert totals(both) == (0, len(events))
+    eventually(lambda: not any(map(is_running, family)))
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

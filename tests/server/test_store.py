@@ -1,0 +1,139 @@
+import sqlite3
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+import rankloop as rl
+from rankloop.online.events import Event, EventFolder, EventWriter, Search
+from rankloop.online.events.store import parts, segment, writer
+from rankloop.online.events.store.writer import Store, UnavailableError
+from tests.server.logs import rows
+
+DAY = 86_400 * 10**6
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return EventFolder.create(tmp_path / "log #1?")
+
+
+@pytest.fixture
+def store(folder):
+    opened = Store(folder, lambda name: None)
+    yield opened
+    opened.close()
+
+
+def page(search, user="u", time=0):
+    return {"search_id": search, "offset": 0, "user_id": user, "time": time, "items": ["a"]}
+
+
+def event(key, **fields):
+    return {"event_id": key, "kind": "click", "time": 0, **fields}
+
+
+def keys(folder):
+    searches, events = (rows(folder.path, table) for table in ("searches", "events"))
+    return sorted(searches["search_id"]), sorted(events["event_id"])
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_sealing_may_stop_at_any_step(folder, store, monkeypatch, step):
+    store.add_page(page("s"))
+    store.add_events([event("e")]).result()
+    steps = iter(range(step))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+
+        def sync(path):
+            if next(steps, None) is None:
+                raise KeyboardInterrupt
+
+        patch.setattr(segment, "sync", sync)
+        parts.seal(folder)
+    assert keys(folder) == (["s"], ["e"])
+    store.add_events([event("f")]).result()
+    parts.seal(folder)
+    assert keys(folder) == (["s"], ["e", "f"]) and not list(folder.path.glob("live/*.sqlite*"))
+
+
+def test_reading_writing_and_sealing_at_once_lose_and_repeat_nothing(folder, store):
+    acknowledged, done = [], threading.Event()
+
+    def write():
+        while not done.is_set():
+            store.add_events([event(key := str(len(acknowledged)))]).result()
+            acknowledged.append(key)
+
+    def seal():
+        while not done.wait(0.005):
+            parts.seal(folder)
+
+    threads = [threading.Thread(target=job) for job in (write, seal)]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in range(12):
+            due, seen = set(acknowledged), rows(folder.path, "events")["event_id"]
+            assert due <= set(seen) and seen.is_unique().all()
+        assert all(thread.is_alive() for thread in threads)
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert keys(folder)[1] == sorted(acknowledged) and len(folder.parts("events")) > 1
+
+
+def test_a_stalled_disk_holds_up_no_page_and_acknowledges_nothing(folder, store, monkeypatch):
+    monkeypatch.setattr(writer, "WAITING_BYTES", 200)
+    store.add_events([event("first")]).result()
+    blocker = sqlite3.connect(segment.segments(folder.path)[0], isolation_level=None)
+    blocker.execute("BEGIN IMMEDIATE")
+    taken = [store.add_page(page(str(n))) for n in range(10)]
+    waiting = [store.add_events([event(str(n))]) for n in range(10)]
+    assert taken[0] and not taken[-1] and not waiting[0].done()
+    assert isinstance(waiting[-1].exception(), UnavailableError)
+    blocker.close()
+    stored = [str(n) for n, future in enumerate(waiting) if not future.exception()]
+    assert keys(folder) == ([str(n) for n in range(sum(taken))], [*stored, "first"])
+
+
+def test_erasing_leaves_no_trace_on_any_host(folder, store, cli, tmp_path):
+    other = tmp_path / "other"
+    with EventWriter(other) as log:
+        log.add(Search("anns-old", "ann-secret", ["a"]), Event("click", search_id="anns-new"))
+    store.add_page(page("anns-new", "ann-secret"))
+    store.add_page(page("bobs", "bob"))
+    events = [event("1", search_id="anns-old"), event("2", user_id="ann-secret")]
+    store.add_events([*events, event("3", search_id="bobs")]).result()
+    assert cli.json("erase", folder.path, other, "--user", "ann-secret") == {
+        "searches": 2,
+        "events": 3,
+    }
+    store.add_events([event("4", user_id="bob")]).result()
+    assert keys(folder) == (["bobs"], ["3", "4"]) and keys(EventFolder.open(other)) == ([], [])
+    files = filter(Path.is_file, tmp_path.rglob("*"))
+    assert not any(b"ann-secret" in file.read_bytes() for file in files)
+
+
+def test_pruning_keeps_the_day_named(folder, store, cli):
+    midnight = int(datetime(2025, 3, 1, tzinfo=UTC).timestamp()) * 10**6
+    for key, time in (("before", midnight - 1), ("at", midnight), ("later", midnight + DAY)):
+        store.add_page(page(key, time=time))
+        store.add_events([event(key, time=time)]).result()
+    assert cli.json("prune", folder.path, "--before", "2025-03-01") == {"searches": 1, "events": 1}
+    assert keys(folder) == (["at", "later"], ["at", "later"])
+    assert "not a rankloop event folder" in cli.refusal(
+        "prune", "nowhere", "--before", "2025-03-01"
+    )
+
+
+def test_a_damaged_segment_is_named_and_kept(folder, store):
+    store.add_events([event("e")]).result()
+    damaged = folder.path / "live" / "0.sqlite"
+    damaged.write_bytes(b"not a database" * 100)
+    for job in (lambda: rl.analyze(folder.path), lambda: parts.seal(folder)):
+        with pytest.raises(rl.InputError, match=r"0\.sqlite"):
+            job()
+    assert segment.segments(folder.path) == [damaged] and len(folder.parts("events")) == 1
