@@ -139,3 +139,10 @@ def test_grades_keep_the_order_of_each_querys_labels(queries):
         gains = np.maximum(labels, 0)
         assert np.array_equal(gains[:, None] < gains, own[:, None] < own)
         assert np.array_equal(gains == 0, own == 0)
+
+
+def test_tuning_leaves_another_file_of_its_name_alone(tmp_path):
+    (tmp_path / "model.tuning").write_text("mine")
+    with pytest.raises(rl.InputError, match="holds something else"):
+        rl.train(judgments(), out=tmp_path / "model", ranker="linear", tune=2)
+    assert (tmp_path / "model.tuning").read_text() == "mine"

@@ -8,7 +8,6 @@ from hashlib import sha256
 
 import numpy as np
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from rankloop.core.arrays import Floats
@@ -16,6 +15,7 @@ from rankloop.core.progress import track
 from rankloop.core.stats import standard_error
 from rankloop.ranking.rankers import find_ranker
 from rankloop.ranking.rankers.protocol import Settings
+from rankloop.ranking.training.checkpoint import load_trials, save_trials
 from rankloop.ranking.training.fitting import Choices, fit
 from rankloop.ranking.training.pool import METRIC, Pool
 from rankloop.ranking.training.recipe import Budget, Recipe
@@ -54,16 +54,14 @@ class _Search:
         digest = sha256(repr((self.pool.fingerprint, replace(self.recipe, tune=None))).encode())
         for queries in (part for split in self.splits for part in (split.train, split.valid)):
             digest.update(self.pool.id_hashes[queries].tobytes() + b"|")
-        path = self.recipe.checkpoint
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(path))) if path else None,
+        study = optuna.create_study(
             study_name=digest.hexdigest(),
-            load_if_exists=True,
             direction="maximize",
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
         )
+        if self.recipe.checkpoint:
+            study.add_trials(load_trials(self.recipe.checkpoint, study.study_name))
+        return study
 
     def _rows(self, split: Split) -> int:
         return int(self.pool.data.sizes[split.train].sum())
@@ -95,6 +93,8 @@ def tune(
             )
             _try(study, search, usual=trials[0] if trials else None)
             trials = study.get_trials(states=_FINISHED)
+            if recipe.checkpoint:
+                save_trials(recipe.checkpoint, study.study_name, trials)
             advance(_spent(trials[-1:], budget))
     return _verdict(trials, choices, resumed)
 
