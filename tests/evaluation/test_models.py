@@ -97,3 +97,26 @@ def test_slices_keep_codes_apart(table, folder):
     trained = rl.train(folder / "branches.csv", ranker="linear", by="branch").training.test
     for slices in (result.slices, trained.slices):
         assert [part.value for part in slices if part.by == "branch"] == ["007", "7"]
+
+
+def test_a_table_that_was_read_is_trained_on_and_sliced_by_a_feature(table):
+    data = rl.read(table.with_columns(odd=pl.col("query_id") % 2, user_id=1))
+    slices = rl.train(data, ranker="linear", by="odd").training.test.slices
+    assert [part.value for part in slices if part.by == "odd"] == ["0", "1"]
+    for option in ({"use": "user_id"}, {"seed": -1}, {"seed": None}):
+        with pytest.raises(rl.InputError, match=next(iter(option))):
+            rl.train(data, ranker="linear", **option)
+
+
+def test_a_series_in_another_order_than_its_table_is_a_question(table):
+    source = table.to_pandas()
+    shuffled = source.sample(frac=1, random_state=0)
+    with pytest.raises(rl.InputError, match="another order"):
+        rl.evaluate(shuffled, source["bm25"])
+    means = [rl.evaluate(t, t["bm25"]).systems[0].metrics["map"].mean for t in (source, shuffled)]
+    assert means[0] == pytest.approx(means[1])
+
+
+def test_no_candidates_get_no_scores(table, folder):
+    model = rl.load(folder / "new")
+    assert model.score(table.clear()).shape == model.score(table.to_pandas()[:0]).shape == (0,)

@@ -1,5 +1,6 @@
 import errno
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -120,3 +121,10 @@ def test_scoring_arrays_imports_no_learner_and_no_table_library(folder):
 def test_rows_of_the_wrong_shape_are_refused(model, rows):
     with pytest.raises(rl.InputError):
         model.score(rows)
+
+
+def test_a_loaded_model_can_be_sent_to_another_process(folder):
+    model = rl.load(folder)
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.score(model.probes).tolist() == model.score(model.probes).tolist()
+    assert copy.report() == "page"

@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -199,3 +200,39 @@ def test_kept_codes_stay_apart_and_do_not_change_the_features(codes, file, small
         assert set(data.kept["shop"]) == set(map(str, codes))
         assert data.schema == usual.schema
         np.testing.assert_equal(data.features, usual.features)
+
+
+def test_pandas_own_types_are_read():
+    source = table(40).select("query_id", "label").to_pandas()
+    source["band"] = pd.cut(np.arange(40) % 4, [-1, 1, 3])
+    source["flag"] = pd.arrays.SparseArray(np.arange(40) % 2)
+    source["quarter"] = pd.PeriodIndex(["2024Q1", "2024Q2"] * 20, freq="Q")
+    data = rl.read(source)
+    assert column(data, "band") == ["(-1, 1]", "(-1, 1]", "(1, 3]", "(1, 3]"] * 10
+    assert column(data, "flag") == [0, 1] * 20
+    assert column(data, "quarter") == ["2024Q1", "2024Q2"] * 20
+
+
+def test_a_no_break_space_in_a_category_is_pointed_out():
+    data = rl.read(table(4).with_columns(city=pl.Series(["New York", "New\xa0York"] * 2)))
+    assert "'New\\xa0York' count as two values" in data.origin.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("added", "features"),
+    [
+        (["score"], ["score"]),
+        (["score", "new_position"], []),
+        (["score", "rankloop_score", "new_position"], ["score"]),
+    ],
+)
+def test_a_score_that_rank_wrote_is_no_feature(added, features):
+    source = table().select("query_id", "label", **dict.fromkeys(added, "bm25"))
+    assert list(rl.read(source).schema.names) == features
+    assert "score" in rl.read(source, use="score").schema.names
+
+
+def test_values_that_a_model_never_saw_are_counted():
+    source = table(5).with_columns(city=pl.Series(["Oslo", "OSLO", "OSLO", " ", None]))
+    (note,) = rl.read(source, schema=Schema(("city",), {"city": ("Oslo",)})).origin.notes
+    assert "in 2 of the rows ('OSLO')" in note

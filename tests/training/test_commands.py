@@ -1,6 +1,7 @@
 import gzip
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -148,3 +149,25 @@ def test_the_demo_runs_twice_and_spares_other_files(cli, tmp_path):
     assert all("<svg" in page.read_text() for page in pages)
     (tmp_path / "judgments.csv").write_text("mine")
     assert "would be replaced" in cli.refusal("demo", "--out", tmp_path)
+
+
+def test_a_ranked_letor_file_is_evaluated_and_trained_on_as_it_is(cli, table, tmp_path):
+    lines = [f"{g} qid:{q} 1:{a} 2:{b}\n" for q, g, a, b in table[:, :4].iter_rows()]
+    (tmp_path / "rows.txt").write_text("".join(lines))
+    model = rl.train("rows.txt", ranker="lightgbm", params={"n_estimators": 3}, folds=2)
+    replace(model, report=None).save("model")
+    cli("rank", "model", "rows.txt", "--out", "ranked.txt")
+    expected = rl.evaluate("rows.txt", {"score": model.score("rows.txt")})
+    assert rl.evaluate("ranked.txt").systems == expected.systems
+    assert rl.read("ranked.txt").schema.names == ("1", "2")
+    cli("rank", "model", "ranked.txt", "--out", "again.txt")
+    assert [s.name for s in rl.evaluate("again.txt").systems] == ["score", "rankloop_score"]
+    assert "would be lost" in cli.refusal(
+        "rank", "model", "rows.txt", "--out", "model/lightgbm.txt"
+    )
+
+
+def test_rank_says_which_features_are_blank_throughout(table):
+    model = rl.train(table, ranker="linear")
+    assert "'good'" in rl.rank(model, table.with_columns(good=None)).inputs[-1]
+    assert len(rl.rank(model, table.with_columns(pl.col("good").shift())).inputs) == 1

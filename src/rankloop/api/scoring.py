@@ -13,6 +13,7 @@ from rankloop.core.files import PathLike, refuse_overwriting
 from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
 from rankloop.ranking.model.columns import as_in_training
+from rankloop.ranking.model.folder import refuse_model_file
 from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.tables import Source, sources_of
 from rankloop.readers.writers import format_of
@@ -60,6 +61,7 @@ def rank(
                 "To write the rows, pass the table itself, not what `read` made of it."
             )
         format_of(out)
+        refuse_model_file(out)
         refuse_overwriting(out, [*sources_of(data), documents])
     if is_session_model(model):
         from rankloop.api.sessions import rank_sessions

@@ -1,6 +1,6 @@
 """Puts the pieces of a table together: its schema, its feature block and its whole columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -41,6 +41,25 @@ def refuse_stray_words(pieces: Sequence[Piece], column: pl.Series, hint: str = "
                 f"with --ignore.{hint}"
             )
         row -= len(piece.queries)
+
+
+def unknown_values(pieces: Sequence[Piece], schema: Schema) -> Iterator[str]:
+    """Notes on the text values that a model never saw, which may be only spelt differently."""
+    for name in schema.categories:
+        found = [piece.unknown[name] for piece in pieces if name in piece.unknown]
+        if count := sum(map(len, found)):
+            values = quoted((v[:40] for v in pl.concat(found).unique().sort()), 3)
+            yield (
+                f"{name!r} has a value that training never saw in {count:,} of the rows "
+                f"({values}). Such a value scores like a blank."
+            )
+
+
+def blank_features(block: Block, schema: Schema) -> Iterator[str]:
+    """A note on a model's features that have no value at all, as after a failed join."""
+    suspects = np.flatnonzero(np.isnan(block[0]))
+    if blank := [schema.names[place] for place in suspects if np.isnan(block[:, place]).all()]:
+        yield f"No row has a value that the model can use for {quoted(blank)}."
 
 
 class Features:

@@ -1,6 +1,7 @@
 """Tables whose columns carry their own types: Parquet, Polars, pandas and Arrow."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -100,10 +101,16 @@ def _from_pandas(table: Any) -> pl.DataFrame:
 def _pandas_column(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy(), nan_to_null=True)
+    if hasattr(column, "sparse"):
+        return _pandas_column(column.sparse.to_dense())
     import pyarrow as pa
 
-    try:
-        converted = pl.Series(pa.array(column, from_pandas=True))
-    except (pa.ArrowException, OverflowError, pl.exceptions.PolarsError):
+    converted = None
+    with suppress(pa.ArrowException, OverflowError, pl.exceptions.PolarsError):
+        array = pa.array(column, from_pandas=True)
+        # Polars cannot spell pandas' own types, such as the intervals that `pd.cut` makes.
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            converted = pl.Series(array)
+    if converted is None:
         converted = pl.Series([str(cell) for cell in column]).set(pl.Series(column.isna()), None)
     return as_text(converted).cast(pl.Categorical) if column.dtype == "category" else converted

@@ -13,7 +13,14 @@ from rankloop.core.arrays import Ints
 from rankloop.core.data import Origin, RankingData, offsets_of
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.schema import Schema
-from rankloop.readers.assembly import Features, fill_block, refuse_stray_words, whole_column
+from rankloop.readers.assembly import (
+    Features,
+    blank_features,
+    fill_block,
+    refuse_stray_words,
+    unknown_values,
+    whole_column,
+)
 from rankloop.readers.columns import match_names, named, plain
 from rankloop.readers.features import align, require_features
 from rankloop.readers.labels import LabelKind, as_grades, checked_labels
@@ -85,8 +92,10 @@ def _assembled(parts: list[Part], request: Request, label_kind: LabelKind | None
     features = Features(parts, request)
     schema = request.schema or features.schema
     absent_is_zero = all(part.absent_is_zero for part in parts)
+    notes += unknown_values(pieces, schema) if request.schema else ()
     del pieces
     block = fill_block(parts, schema, np.argsort(order, kind="stable"))
+    notes += blank_features(block, schema) if request.schema else ()
     for column, codes in features.codes.items():
         block[:, schema.names.index(column)] = codes[order]
     return RankingData(
@@ -181,6 +190,11 @@ def _reused(data: RankingData, request: Request, label_kind: LabelKind | None) -
         raise InputError(f"{origin.name} has no label column. Name one with --label.")
     if request.schema is not None:
         return replace(data, features=align(data, request.schema), schema=request.schema)
+    if dropped := [name for name in request.use if not named(data.schema.names, name)]:
+        raise InputError(
+            f"{quoted(dropped)} is no feature of {origin.name} as it was read. "
+            "Give `use` to `rankloop.read`, or pass the table itself."
+        )
     known = [*data.schema.names, *origin.left_out]
     if unknown := [name for name in request.ignore if not named(known, name)]:
         raise InputError(f"{origin.name} has no feature {quoted(unknown)} to ignore.")

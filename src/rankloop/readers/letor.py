@@ -17,6 +17,7 @@ from rankloop.readers.loaded import BATCH_CELLS, Loaded, first_true
 from rankloop.readers.streams import TextFile
 
 _DOC_ID = r"(?i)\bdoc_?id\s*[=:]\s*(\S+)"
+_RANKED = r" (?:rankloop_)*(?:score|new_position) = "
 
 
 def read_letor(file: TextFile) -> Iterator[Loaded]:
@@ -145,7 +146,8 @@ class _Reader:
         comments = _spans(chunk, rows[:, scanner.COMMENT : scanner.COMMENT_END + 1])
         docs = comments.str.extract(_DOC_ID)
         self.has_docs |= docs.is_not_null().any()
-        return pl.DataFrame(columns | ({"doc_id": docs} if self.has_docs else {}))
+        columns |= {"doc_id": docs} if self.has_docs else {}
+        return pl.DataFrame(columns | _written_by_rank(comments))
 
     def _read_side_file(self) -> Ints:
         path = side_file(self.file.path)
@@ -161,6 +163,13 @@ class _Reader:
                 f"{path} holds {wrong.decode()[:60]!r}. Give each line one query's count of rows."
             )
         return np.cumsum([int(word) for word in words])
+
+
+def _written_by_rank(comments: pl.Series) -> dict[str, pl.Series]:
+    """The columns that `rank` puts at the end of each line's comment."""
+    first = comments[0]
+    names = map(str.split, re.findall(_RANKED, first) if " new_position = " in first else ())
+    return {name: comments.str.extract(rf" {name} = (\S+)") for name, _ in names}
 
 
 def _spans(chunk: bytes, spans: Ints) -> pl.Series:

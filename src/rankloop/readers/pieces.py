@@ -1,14 +1,16 @@
 """Reads tables of judgments a piece at a time, so that numbers are never all held as float64."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Block, Floats
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
+from rankloop.readers.categories import category_text
 from rankloop.readers.cells import as_text, numbers_of
 from rankloop.readers.columns import match_names
 from rankloop.readers.features import encode, to_block
@@ -31,6 +33,8 @@ class Piece:
     """The features that are numbers in this piece, under `names`."""
     rest: Loaded
     """The kept columns, and the features that are not numbers."""
+    unknown: Mapping[str, pl.Series]
+    """For each of a model's text features, the cells whose value it does not know."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +125,18 @@ def _piece(batch: Loaded, roles: Roles, request: Request) -> Piece:
     numeric = {name: columns[name] for name in features if kinds[name] in _NUMBERS}
     rest = {name: columns[name] for name in roles.kept if name in filled}
     rest |= {name: columns[name] for name in features if name not in numeric}
+    unknown = {}
     if request.schema is None:
         names, numbers = tuple(numeric), to_block(list(numeric.values()), rows)
     else:
         names = request.schema.names
-        numbers = encode(batch, request.schema, match_names(list(columns), names))
-    return Piece(queries, docs, labels, names, numbers, replace(batch, frame=pl.DataFrame(rest)))
+        matches = match_names(list(columns), names)
+        numbers = encode(batch, request.schema, matches)
+        for name in filter(matches.__contains__, request.schema.categories):
+            uncoded = columns[matches[name]].filter(np.isnan(numbers[:, names.index(name)]))
+            unknown[name] = category_text(uncoded).drop_nulls()
+    others = replace(batch, frame=pl.DataFrame(rest))
+    return Piece(queries, docs, labels, names, numbers, others, unknown)
 
 
 def _ids(column: pl.Series | None, rows: int) -> pl.Series:

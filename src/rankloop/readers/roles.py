@@ -1,5 +1,6 @@
 """Which columns of a table of judgments are used as what."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -108,17 +109,25 @@ def assign_roles(names: Sequence[str], request: Request, source: str) -> Roles:
     kept = dict.fromkeys([*given(request.keep, "--score or --by"), *named(free, SCORE)])
     if request.schema is not None:
         return Roles(query, doc, label, tuple(kept))
-    left_out, features = {}, []
+    left_out, features, ranked_by = {}, [], _written_scores(names)
     for name in names:
         if request.is_a_feature(name) and name != label:
             features.append(name)
         elif name not in (query, doc, label):
             why = "named with --ignore" if name in ignored else why_not_a_feature(name)
+            if why is None and name in ranked_by:
+                why = "a score that `rank` wrote, from a model that may have learnt these labels"
             if why:
                 left_out[name] = why
             else:
                 features.append(name)
     return Roles(query, doc, label, tuple(kept), left_out, tuple(features))
+
+
+def _written_scores(names: Sequence[str]) -> list[str]:
+    """`rank` adds `score` and `new_position`, and prefixes whichever name is taken."""
+    prefixed = [name for name in names if re.fullmatch(f"(rankloop)+{SCORE}", plain(name))]
+    return prefixed or (named(names, SCORE) if _has(names, ["new_position"]) else [])
 
 
 def _has(names: Sequence[str], usual: Sequence[str]) -> bool:

@@ -19,6 +19,7 @@ from rankloop.core.progress import track
 from rankloop.core.schema import Schema
 from rankloop.ranking.evaluation.columns import find_positions, find_scores
 from rankloop.readers.columns import plain
+from rankloop.readers.frames import is_pandas
 from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.tables import name_of, sources_of, verbatim_batches
 
@@ -50,7 +51,7 @@ def gather_systems(
     **roles: Any,
 ) -> Systems:
     """Read only the columns that the systems need, and score the rows. Columns come first."""
-    opened = [(name, _open(ranker)) for name, ranker in by_name(rankers)]
+    opened = [(name, _open(ranker, source)) for name, ranker in by_name(rankers)]
     if not (opened or scores or positions):
         scores = _usual_scores(source)
 
@@ -108,7 +109,7 @@ def free_name(name: str, taken: Mapping[str, object]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _open(ranker: Any) -> Any:
+def _open(ranker: Any, source: Any) -> Any:
     """A model, or an array of scores."""
     if isinstance(ranker, str | os.PathLike):
         from rankloop.ranking.model import load
@@ -116,6 +117,14 @@ def _open(ranker: Any) -> Any:
         return load(ranker)
     if hasattr(ranker, "score_block"):
         return ranker
+    if is_pandas(source) and hasattr(ranker, "iloc") and len(ranker) == len(source):
+        theirs, ours = ranker.index, source.index
+        if not theirs.equals(ours) and theirs.isin(ours).all():
+            raise InputError(
+                "The scores have the table's index in another order, so it is unclear whose they "
+                "are. Give scores.loc[table.index] to go by the index, or scores.to_numpy() to go "
+                "by their order."
+            )
     try:
         return np.asarray(ranker, np.float64)
     except (TypeError, ValueError) as error:

@@ -81,6 +81,19 @@ def check_target(path: PathLike, *, force: bool) -> None:
         raise InputError(f"{path} already holds a model. Replace it with --force, or rename it.")
 
 
+def refuse_model_file(out: PathLike) -> None:
+    """Stop before an output takes the place of one of a model's own files."""
+    file = Path(out).expanduser().resolve()
+    try:
+        listed = json.loads((file.parent / MANIFEST).read_bytes())["files"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    if file.name in (MANIFEST, REPORT, *listed):
+        raise InputError(
+            f"{out} is part of a model folder, and would be lost. Choose another name."
+        )
+
+
 def write(model: "Model", path: PathLike, *, force: bool) -> None:
     with sealed(path, manifest_of(model), model.report, force=force) as draft:
         if isinstance(model.scorer, Forest):

@@ -52,6 +52,8 @@ class Model(Result):
 
         `rows` is a table or its path, or a 2-D array with the columns of `features`, in order.
         """
+        if hasattr(rows, "columns") and getattr(rows, "shape", ())[:1] == (0,):
+            return np.empty(0)
         if isinstance(rows, list | tuple) and not (rows and isinstance(rows[0], Mapping)):
             rows = _array_of(rows, self.schema)
         if isinstance(rows, np.ndarray):

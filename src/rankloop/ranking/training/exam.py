@@ -8,6 +8,7 @@ import numpy as np
 from rankloop.core.arrays import Floats, Ints
 from rankloop.core.data import RankingData, labels_of, offsets_of, rows_of, take_queries
 from rankloop.ranking.evaluation import Evaluation, evaluate_scores
+from rankloop.ranking.evaluation.columns import find_values
 from rankloop.ranking.metrics import Judgments
 from rankloop.ranking.training.pool import Pool, Sample
 from rankloop.ranking.training.splits import Split, holdout_splits
@@ -42,7 +43,9 @@ class Exam:
         """Compare the first system with the others. Scores are for all the table's rows."""
         queries = np.sort(np.concatenate([round_.tested for round_ in self.rounds]))
         rows = rows_of(self.data.offsets, queries)
-        tested = take_queries(replace(self.data, features=self.data.features[:, :0]), queries)
+        kept = {column.name: column for column in (find_values(self.data, n, "--by") for n in by)}
+        bare = replace(self.data, features=self.data.features[:, :0], kept=kept)
+        tested = take_queries(bare, queries)
         scores = {name: values[rows] for name, values in systems.items()}
         return evaluate_scores(tested, scores, metrics=metrics, by=by, treatment=next(iter(scores)))
 

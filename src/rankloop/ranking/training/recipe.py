@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 
 from rankloop.core.errors import InputError, choose
@@ -40,6 +41,9 @@ class Recipe:
     """The file in which tuning keeps its finished trials."""
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**31):
+            raise InputError(f"seed must be a whole number from 0 to 2**31 - 1, not {self.seed!r}.")
+        object.__setattr__(self, "seed", int(self.seed))
         choose(dict.fromkeys(["keep", "zero"]), self.missing, "--missing rule")
         if self.balance is not None:
             choose(dict.fromkeys(["weights", "oversample"]), self.balance, "--balance method")
