@@ -106,3 +106,22 @@ def test_a_large_table_stops_early_and_is_refitted_whole():
     assert model.training.test.queries == 260
     assert model.scorer.trees == model.training.curve.trees[-1]
     assert model.training.curve.test[-1] == pytest.approx(means(model)["lightgbm"])
+
+
+def test_a_query_under_another_id_is_not_held_out_from_itself():
+    table = judgments().with_columns(pl.col("label").shuffle(seed=0))
+    again = table.with_columns(pl.col("query_id") + 1000).reverse()
+    options = {"ranker": "lightgbm", "params": {"n_estimators": 60, "learning_rate": 0.3}}
+    more = judgments(seed=1, first=5000).with_columns(pl.col("label").shuffle(seed=0))
+    for model in (
+        rl.train(pl.concat([table, again]), folds=3, **options),
+        rl.train(pl.concat([table, more]), test=again, **options),
+    ):
+        assert means(model)["lightgbm"] < means(model)["random order"] + 0.07
+        assert model.training.warnings[0].startswith("40 of the queries")
+
+
+def test_repeated_searches_with_their_own_clicks_are_no_copies():
+    table = judgments()
+    again = table.with_columns(pl.col("query_id") + 1000, label=3 - pl.col("label"))
+    assert rl.train(pl.concat([table, again]), ranker="linear").training.warnings == ()

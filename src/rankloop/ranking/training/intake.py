@@ -84,6 +84,11 @@ def take_in(
             f"{valid.origin.name} has no query of its own whose rows differ in label, so it "
             "cannot guide training. Leave --valid out, or give another table."
         )
+    if copies := len(queries) - len(np.unique(pool.originals[queries])):
+        warnings.append(
+            f"{copies:,} of the queries repeat another row for row under a different id. None was "
+            "measured by a model that learnt its copy, but intervals count each as evidence."
+        )
     return Intake(pool, whole, test, tuple(warnings), tuple(describe_mapping(labels_of(pool.data))))
 
 

@@ -6,6 +6,7 @@ from scipy import special, stats
 from rankloop.core.arrays import Floats, Mask
 from rankloop.core.data import RankingData, labels_of
 from rankloop.ranking.model.hashing import Hashes, hash_ids, hash_rows, is_numbering
+from rankloop.ranking.training.copies import find_originals
 
 _CHANCE = 0.001
 
@@ -33,7 +34,15 @@ def shared_queries(data: RankingData, other: RankingData) -> tuple[Mask, list[st
             f"{other.origin.name}, and were left out of training. If the files only happen to "
             "use the same ids, give them different ones."
         )
-    return is_shared, warnings
+    originals = find_originals([data, other])
+    is_copy = np.isin(originals[: data.queries], originals[data.queries :]) & ~is_shared
+    if is_copy.any():
+        warnings.append(
+            f"{is_copy.sum():,} of the queries in {data.origin.name} recur row for row in "
+            f"{other.origin.name} under other ids, and were left out of training. Give the files "
+            "different queries."
+        )
+    return is_shared | is_copy, warnings
 
 
 def _look_alike(data: RankingData, ours: Hashes, other: RankingData, theirs: Hashes) -> bool:

@@ -10,6 +10,7 @@ from rankloop.core.arrays import Block, Floats, Ints, Mask
 from rankloop.core.data import RankingData, labels_of, offsets_of, query_of_rows, rows_of
 from rankloop.ranking.metrics import Judgments, measure
 from rankloop.ranking.model.hashing import Hashes, hash_ids, hash_rows, scrambled
+from rankloop.ranking.training.copies import find_originals
 from rankloop.ranking.training.grades import to_grades
 
 METRIC = "ndcg@10"
@@ -47,6 +48,11 @@ class Pool:
         """For each query, whether some of its rows are better than others."""
         starts = self.data.offsets[:-1]
         return np.maximum.reduceat(self.grades, starts) > np.minimum.reduceat(self.grades, starts)
+
+    @cached_property
+    def originals(self) -> Ints:
+        """For each query, the one that it is a copy of, or itself."""
+        return find_originals([self.data])
 
     @cached_property
     def id_hashes(self) -> Hashes:

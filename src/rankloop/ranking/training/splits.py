@@ -25,12 +25,17 @@ class Split:
 def deal(pool: Pool, queries: Ints, parts: int) -> list[Split]:
     """Each of so many even parts as `valid`, with the rest as `train`.
 
-    The queries that teach are shared out evenly, and no part is left without one.
+    The queries that teach are shared out evenly, and no part is left without one. Copies of a
+    query stay with it.
     """
-    teaches = pool.teaches[queries]
+    _, first, kind = np.unique(pool.originals[queries], return_index=True, return_inverse=True)
+    if pool.teaches[queries[first]].sum() < 2:
+        first = kind = np.arange(len(queries))
+    teaches = pool.teaches[queries[first]]
     parts = min(parts, int(teaches.sum()))
-    part = np.empty(len(queries), np.int64)
-    part[np.argsort(~teaches, kind="stable")] = np.arange(len(queries)) % parts
+    part = np.empty(len(first), np.int64)
+    part[np.lexsort((first, ~teaches))] = np.arange(len(first)) % parts
+    part = part[kind]
     return [Split(queries[part != number], queries[part == number]) for number in range(parts)]
 
 
