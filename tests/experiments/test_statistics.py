@@ -37,7 +37,14 @@ def test_interval_and_p_value_agree_at_the_boundary(observations):
 
 
 def test_planning_gives_the_textbook_sample_size():
-    assert Look().growth(1.0, 0.05) == pytest.approx((1.959964 + 0.841621) ** 2)
+    assert Look().growth(1.0, 1e9, 0.05) == pytest.approx((1.959964 + 0.841621) ** 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("effect", [0.5, 0.8, 1.2])
+def test_a_small_plan_has_the_power_that_it_states(effect):
+    users = 10 * Look().growth(effect * 10**0.5, 9, 0.05)
+    power = stats.nct.sf(stats.t.isf(0.025, users - 1), users - 1, effect * users**0.5)
+    assert power == pytest.approx(0.8, abs=0.01)
 
 
 @pytest.mark.parametrize("design", [study.interleaving, study.ab])

@@ -85,8 +85,8 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
         evidence, note = 1.0, f"a decision needs {FEWEST_USERS} users in each arm"
         if look.observations is not None:  # The sequence is still all but unbounded.
             return Effect(users, *means, difference, p_value=p_value, note=note)
-    low, high = difference - margin, difference + margin
-    return Effect(users, *means, difference, low, high, p_value, note, error, evidence, look)
+    span = difference - margin, difference + margin
+    return Effect(users, *means, difference, *span, p_value, note, error, evidence, look, freedom)
 
 
 def binary_tests(control: Floats, treatment: Floats) -> tuple[float | None, float | None]:

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from rankloop.core.stats import ALPHA, holm
 from rankloop.online.experiments.arms import NO_VARIANCE
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.effect import Effect
-from rankloop.online.experiments.inference import POWER
 from rankloop.online.experiments.preference import Tally
 from rankloop.online.experiments.result import Comparison, CrossChecks, Decision, Plan
 from rankloop.online.experiments.sensitivity import UsersNeeded
@@ -132,16 +130,16 @@ def _plan(
     trial: Trial, decision: Decision, alpha: float, days: float | None, detect: float | None
 ) -> Plan | None:
     effect = trial.deciding
-    if not effect.error or decision == "invalid":
+    if not effect.error or effect.note or decision == "invalid":
         return None
-    detectable = (effect.look.z(alpha) + float(special.ndtri(POWER))) * effect.error
+    detectable = effect.look.detectable(effect.freedom, alpha) * effect.error
     if detect is not None:
         aim = detect * (1 if trial.is_share else abs(effect.control_mean or 0))
     else:
         aim = abs(effect.difference or 0) if decision == "undecided" else 0
     if aim < 1e-6 * effect.error:
         return Plan(detectable, None, None, None)
-    more = max(effect.look.growth(aim / effect.error, alpha) - 1, 0)
+    more = max(effect.look.growth(aim / effect.error, effect.freedom, alpha) - 1, 0)
     return Plan(detectable, aim, math.ceil(more * trial.users), more * days if days else None)
 
 

@@ -22,3 +22,5 @@ class Effect:
     evidence: float = field(default=1.0, repr=False)
     """The p-value that decides. It is above `p_value` where that test cannot be trusted alone."""
     look: Look = field(default=Look(), repr=False)
+    freedom: float = field(default=1.0, repr=False)
+    """The degrees of freedom of `error`."""

@@ -41,19 +41,24 @@ class Look:
         ratio = max(self.observations, 1) / _MIXTURE
         return math.sqrt((1 + 1 / ratio) * math.log((1 + ratio) / alpha**2))
 
-    def t(self, freedom: float) -> float:
+    def t(self, freedom: float, alpha: float = ALPHA) -> float:
         """The same, where the standard error is itself estimated."""
-        tail = max(float(special.ndtr(-self.z())), 1e-100)
+        tail = max(float(special.ndtr(-self.z(alpha))), 1e-100)
         return abs(float(special.stdtrit(freedom, tail)))
 
-    def growth(self, z: float, alpha: float) -> float:
+    def detectable(self, freedom: float, alpha: float) -> float:
+        """The effect, in standard errors, that is found with 80% power."""
+        return self.t(freedom, alpha) + float(special.stdtrit(freedom, POWER))
+
+    def growth(self, z: float, freedom: float, alpha: float) -> float:
         """How many times the data it takes to detect an effect of `z` standard errors."""
-        factor = 1.0
-        for _ in range(20):
+        low, high = 1e-13, 1e17
+        while high > low * 1.000001:
+            factor = math.sqrt(low * high)
             later = Look(None if self.observations is None else self.observations * factor)
-            needed = ((later.z(alpha) + float(special.ndtri(POWER))) / z) ** 2
-            factor = math.sqrt(factor * needed)
-        return needed
+            needed = later.detectable(max((freedom + 1) * factor - 1, 2), alpha)
+            low, high = (low, factor) if z * math.sqrt(factor) >= needed else (factor, high)
+        return high
 
 
 def t_test(t: float, freedom: float) -> float:

@@ -105,9 +105,10 @@ def compare_credits(credits: Credits, *, running: bool) -> Effect:
         note = "too few users favour either ranker"
         return Effect(users, *shares, difference, -1.0, 1.0, 1.0, note, look=look)
     error = float(np.linalg.norm(leads) / totals.sum())
-    p_value = look.p_value(t_test(difference / error, taking_sides - 1))
-    low, high = _interval(leads, totals, look.t(taking_sides - 1), taking_sides)
-    return Effect(users, *shares, difference, low, high, p_value, None, error, p_value, look)
+    freedom = taking_sides - 1
+    p_value = look.p_value(t_test(difference / error, freedom))
+    span = _interval(leads, totals, look.t(freedom), taking_sides)
+    return Effect(users, *shares, difference, *span, p_value, None, error, p_value, look, freedom)
 
 
 def _interval(leads: Floats, totals: Floats, t: float, users: int) -> tuple[float, float]:

@@ -136,7 +136,7 @@ def _sureness(c: Comparison) -> str:
 
 def _outlook(c: Comparison, users: int, *, shares: bool) -> str:
     plan = c.plan
-    if plan is None or c.note or (shares and plan.detectable > 1):
+    if plan is None or (shares and plan.detectable > 1):
         return ""
 
     def size(difference: float) -> str:

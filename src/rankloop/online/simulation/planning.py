@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import optimize, special
 
 from rankloop.core.arrays import Floats
 from rankloop.core.stats import ALPHA, standard_error
 from rankloop.online.experiments.arms import compare_arms, user_values
-from rankloop.online.experiments.inference import POWER, Look
+from rankloop.online.experiments.inference import Look
 from rankloop.online.experiments.preference import compare_credits, user_preferences
 from rankloop.online.experiments.sensitivity import (
     Curve,
@@ -66,18 +65,11 @@ class _Signal:
     freedom: int
 
     def needs(self, size: float, alpha: float) -> float:
-        """Users for an effect of this size. Few of them may take sides, so the test is a t-test."""
+        """Users for an effect of this size."""
         if not self.error:
             return math.nan
         z = max(size / self.error, 1e-6)
-
-        def surplus(log_growth: float) -> float:
-            growth = math.exp(log_growth)
-            tail = max(special.ndtr(-Look(self.observations * growth).z(alpha)), 1e-100)
-            bar = -special.stdtrit(max(self.freedom * growth - 1, 2), tail)
-            return z * math.sqrt(growth) - bar - special.ndtri(POWER)
-
-        return self.users * math.exp(optimize.bisect(surplus, -30, 40, xtol=1e-4))
+        return self.users * Look(self.observations).growth(z, self.freedom - 1, alpha)
 
 
 @dataclass(frozen=True)
