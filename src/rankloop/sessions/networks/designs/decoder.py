@@ -34,7 +34,8 @@ class Decoder(nn.Module):
     ) -> None:
         super().__init__()
         self.outputs = vocabulary.outputs
-        self.begin, self.lstm = nn.Linear(size, size), nn.LSTM(embedding, size, batch_first=True)
+        self.begin = nn.Linear(size, size)
+        self.lstm = nn.LSTM(embedding + size, size, batch_first=True)
         self.write = nn.Linear(size, self.outputs)
         self.look = nn.Linear(size, size, bias=False) if attends else None
         self.blend = nn.Linear(2 * size, size) if attends else None
@@ -42,10 +43,10 @@ class Decoder(nn.Module):
 
     def forward(self, prompt: Prompt, vectors: Tensor, state: State | None) -> tuple[Tensor, State]:
         """The log-probability of each choice after each of the given words."""
-        if state is None:
-            start = self.begin(prompt.start).tanh()[None]
-            state = start, torch.zeros_like(start)
-        states, after = self.lstm(vectors, state)
+        start = self.begin(prompt.start).tanh()
+        # Every step is told the start again: a state alone forgets it within a word or two.
+        inputs = torch.cat((vectors, start[:, None].expand(-1, vectors.shape[1], -1)), -1)
+        states, after = self.lstm(inputs, state or (start[None], start[None]))
         if not (self.look and self.blend):
             return self.write(states).log_softmax(-1), after
         assert prompt.source is not None and prompt.memory is not None

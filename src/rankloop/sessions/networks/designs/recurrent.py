@@ -50,7 +50,8 @@ class Hred(Network):
         states = self.of_query(self.embed(words), words.mask)
         queries = max_pool(states, words.mask)
         before, after = self._session_states(batch, queries)
-        prompt = self._prompt(batch, after, states) if self.suggests else None
+        # The last query has a short cut to the decoder, so the state need only add to it.
+        prompt = self._prompt(batch, after + queries, states) if self.suggests else None
         return Reading(words, self.intent(queries, before, states), prompt)
 
     def intent(self, queries: Tensor, before: Tensor, states: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ class Hred(Network):
             means = start.index_add(0, owners, earlier) / counts.clamp(min=1)
             start = self.of_user(means).tanh() * (counts > 0)
         if not self.settings.history:
-            return start[batch.rows], queries + start[batch.rows]
+            return start[batch.rows], start[batch.rows]
         steps = self.step(batch, queries)
         grid = steps.new_zeros(*batch.shape, steps.shape[1]).index_put(
             (batch.rows, batch.steps), steps
