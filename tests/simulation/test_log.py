@@ -60,6 +60,9 @@ def test_analyze_reads_the_log_with_no_options(both):
         outside = rl.analyze(both.log, stage=stage)
         assert outside.verdict == inside.verdict
         assert outside.experiment == "simulated"
+        assert outside.simulated
+        assert outside.verdict.startswith("Simulated, with no real user. ")
+    assert "simulated" in str(rl.agreement(both.log)).splitlines()[0]
     for analysed in both.stages["interleaving"].comparisons:
         planned = both.need(analysed.treatment, "interleaving")
         assert planned.difference == pytest.approx(analysed.difference)

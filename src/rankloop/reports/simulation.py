@@ -117,7 +117,7 @@ def _curves(result: Simulation, name: str) -> Plot:
 
 def _run(result: Simulation) -> Iterator[Part]:
     for stage, analysis in result.stages.items():
-        yield Paragraph(f"Simulated {summary.STAGE_NAMES[stage]}: {analysis.verdict}")
+        yield Paragraph(f"The {summary.STAGE_NAMES[stage]} stage: {analysis.verdict}")
     yield from summary.outcomes(result)
 
 

@@ -13,6 +13,9 @@ from rankloop.online.events.kinds import click_codes
 from rankloop.online.events.labels import MOST_LABELS, check_label_count
 from rankloop.online.events.store.parts import snapshot
 
+SIMULATED = "simulated-"
+"""How the id of every simulated user starts."""
+
 
 @dataclass(frozen=True)
 class Joined:
@@ -85,6 +88,11 @@ class FolderLog:
             WHERE stage = {self.db.bind("stage", stage)}
                 AND experiment IS NOT DISTINCT FROM {chosen}
         """)
+
+    def is_simulated(self) -> bool:
+        """Whether the stage has pages, and only simulated users saw them."""
+        real = f"(FROM pages WHERE NOT starts_with(user_id, '{SIMULATED}') LIMIT 1)"
+        return self.db.count("(FROM pages LIMIT 1)") > self.db.count(real)
 
     def slices(self, by: str | None) -> tuple[str, list[str]]:
         """SQL for the number of a page's slice, and the slices' names."""

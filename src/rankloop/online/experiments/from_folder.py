@@ -63,6 +63,7 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
         notes=[*notes, *said, *joined.notes],
         has_pages=True,
         knows_items=True,
+        simulated=log.is_simulated(),
         one_user_in=step,
         foreseen=(*saved.metrics, *saved.guardrails, *saved.lower_is_better) if saved else (),
         kinds=log.kinds,

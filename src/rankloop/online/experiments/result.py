@@ -109,6 +109,7 @@ class Analysis(Result):
     arms: Mapping[str, int] | None
     days: float | None
     anytime_valid: bool
+    simulated: bool
     winner: str | None
     survivors: Sequence[str]
     """The candidates that beat the control, the best first. After stage one, promote these."""

@@ -31,6 +31,7 @@ class StageAgreement(Result):
     overall: Agreement
     pairs: Sequence[Pair]
     notes: Sequence[str]
+    simulated: bool
 
     def summary(self) -> list[Part]:
         overall = self.overall
@@ -38,6 +39,8 @@ class StageAgreement(Result):
         text = f"The stages point the same way for {agreed} of {overall.experiments} candidates."
         if overall.pearson is not None:
             text += f" Correlation: Pearson {overall.pearson:.2f}, Spearman {overall.spearman:.2f}."
+        if self.simulated:
+            text = f"Some or all of these users are simulated. {text}"
         rows = [
             [p.experiment, p.candidate, p.metric, points(p.preference), f"{p.lift:+.1%}"]
             for p in self.pairs
@@ -54,7 +57,7 @@ def compare_stages(folders: Sequence[PathLike], settings: Settings) -> StageAgre
     with scratch_database() as db:
         log = FolderLog(db, [EventFolder.open(folder) for folder in folders])
         stages = log.stages()
-    pairs, notes = [], []
+    pairs, notes, simulated = [], [], False
     for name in sorted(
         n for n, stage in stages if n and stage == "ab" and (n, "interleaving") in stages
     ):
@@ -62,6 +65,7 @@ def compare_stages(folders: Sequence[PathLike], settings: Settings) -> StageAgre
         second = analyze_log(
             folders, replace(settings, experiment=name, stage="ab", control=first.rankers[0])
         )
+        simulated |= second.simulated
         leads = {c.treatment: c.difference for c in first.comparisons if c.decision != "invalid"}
         for candidate, (test, *_) in by_candidate(second.comparisons).items():
             lead = leads.get(candidate)
@@ -73,4 +77,4 @@ def compare_stages(folders: Sequence[PathLike], settings: Settings) -> StageAgre
     if not pairs:
         raise InputError(f"{log.name} has no experiment with a valid result in both stages yet.")
     overall = agreement([p.preference for p in pairs], [p.lift for p in pairs])
-    return StageAgreement(overall, pairs, notes)
+    return StageAgreement(overall, pairs, notes, simulated)

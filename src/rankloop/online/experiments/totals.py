@@ -37,6 +37,7 @@ class Staged:
     """Whether `showings` and `places` exist."""
     knows_items: bool = False
     """Whether `stray` is known."""
+    simulated: bool = False
     one_user_in: int = 1
     """Plots are drawn from a sample, and `places` need hold no other users."""
     foreseen: Sequence[str] = ()

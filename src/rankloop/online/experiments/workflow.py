@@ -65,8 +65,9 @@ def _conclude(staged: Staged, found: Findings) -> Analysis:
     # All slices are one family: among twenty, one would otherwise stand out by chance.
     parts = sorted(found.slices.items())
     sliced = iter(decide([trial for _, (_, trials) in parts for trial in trials], checks))
+    words = verdict(staged.stage, comparisons, checks, found.users, survivors)
     return Analysis(
-        verdict=verdict(staged.stage, comparisons, checks, found.users, survivors),
+        verdict=f"Simulated, with no real user. {words}" if staged.simulated else words,
         kind="ab" if staged.stage == "ab" else "interleaving",
         experiment=settings.experiment,
         users=found.users,
@@ -74,6 +75,7 @@ def _conclude(staged: Staged, found: Findings) -> Analysis:
         arms=found.arms,
         days=days,
         anytime_valid=settings.running,
+        simulated=staged.simulated,
         winner=winner,
         survivors=survivors,
         comparisons=comparisons,

@@ -9,6 +9,7 @@ from rankloop.core.arrays import Floats
 from rankloop.core.data import RankingData
 from rankloop.core.progress import track
 from rankloop.online.events import EventWriter
+from rankloop.online.events.folder_log import SIMULATED
 from rankloop.online.experiments import Analysis, Experiment, analyze_log
 from rankloop.online.interleaving import choose_method
 from rankloop.online.simulation.bias import audit_bias
@@ -74,7 +75,7 @@ def simulate_experiment(
 
 
 def _crowd(catalogue: Catalogue, settings: Settings, group: str, users: int) -> Crowd:
-    name = f"simulated-{settings.seed}{group}"
+    name = f"{SIMULATED}{settings.seed}{group}"
     return Crowd(catalogue, settings.user_model, users, settings.days, name)
 
 
