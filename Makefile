@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := reading metrics auditing training scoring interleaving analysis simulation
+BENCHMARKS := reading metrics auditing training scoring interleaving analysis simulation serving crashes
 
 .PHONY: demo test bench pins
 
