@@ -217,3 +217,57 @@ def test_names_stay_text_in_sql_and_in_the_report(cli, tmp_path):
 )
 def test_refusals_name_the_cause(cli, tmp_path, text, flags, cause):
     assert cause in cli.refusal("analyze", csv(tmp_path, text), *flags)
+
+
+def cells(users):
+    """A separate interleaving for each of two candidates, all as good as each other."""
+    return pl.concat(
+        engagements(1000, {"old": 0.5, name: 0.5}, seed).with_columns(
+            user_id=pl.col("user_id") + users.format(name), search_id=pl.col("user_id") + name
+        )
+        for seed, name in enumerate("ab")
+    )
+
+
+@pytest.mark.parametrize("users", ["in {}", "in both"])
+@pytest.mark.parametrize("rankers", [(), ("old", "a")])
+def test_pairs_in_one_table_do_not_make_the_control_a_winner(users, rankers):
+    result = rl.analyze(cells(users), rankers=rankers)
+    assert set(decisions(result)) == {"invalid"}
+    assert "'a' and with 'b'" in result.verdict
+
+
+def test_an_ab_test_is_not_taken_for_interleaving():
+    arm = pl.when(pl.col("user_id").str.ends_with("0")).then(pl.lit("new")).otherwise(pl.lit("old"))
+    result = rl.analyze(engagements(1000).select("user_id", "search_id", ranker=arm))
+    assert decisions(result) == ["invalid"]
+    assert "--variant" in check(result, "teams_meet").message
+
+
+def test_teams_that_share_pages_meet():
+    table = engagements(2000, {"old": 0.4, "a": 0.4, "b": 0.2})
+    one_each = table.unique("user_id")
+    funnel = pl.concat(one_each.with_columns(kind=pl.lit(k)) for k in ("click", "like", "buy"))
+    for log in (table.with_columns(search_id="user_id"), pl.concat([table, table]), funnel):
+        assert check(rl.analyze(log), "teams_meet").ok
+
+
+@pytest.mark.parametrize(
+    ("name", "yes", "no"), [("clicked", "1", "0"), ("Is Click", "yes", "no"), ("clicks", "1", "")]
+)
+def test_rows_that_were_not_clicked_earn_nothing(tmp_path, name, yes, no):
+    rows = [f"u{n},s{n},new,{yes}\nu{n},s{n},old,{no if n % 4 else yes}\n" for n in range(40)]
+    result = rl.analyze(csv(tmp_path, f"user_id,search_id,team,{name}\n" + "".join(rows)))
+    assert (totals(result), result.winner) == ((10, 40), "new")
+
+
+def test_a_column_of_numbers_that_earns_nothing_is_named():
+    assert "'hours' instead" in " ".join(rl.analyze(engagements().with_columns(hours=2.5)).notes)
+
+
+def test_a_mark_for_no_team_is_no_ranker():
+    assert rl.analyze(engagements(shares={"old": 0.3, "new": 0.3, "Common": 0.4})).winner is None
+    coded = engagements(shares={"0": 0.3, "1": 0.3, "-1": 0.4})
+    with pytest.raises(rl.InputError, match="may mean none"):
+        rl.analyze(coded)
+    assert rl.analyze(coded, rankers=["0", "1"]).rankers == ["0", "1"]

@@ -21,6 +21,7 @@ from rankloop.online.events.roles import (
     ROLES_OF_TABLES,
     USUAL_NAMES,
     find_roles,
+    is_click_tally,
     is_ubi,
     require_roles,
     stage_of,
@@ -32,7 +33,10 @@ from rankloop.readers.tables import Source, name_of, read_batches
 from rankloop.readers.times import Clock
 
 _IDS = ("user", "client", "search", "item", "event_id")
-_NO_TEAM = frozenset({*MISSING, "both", "neither", "tie", "shared", "unknown"})
+_NO_TEAM = frozenset(MISSING) | {
+    *("both", "common", "draw", "shared", "tie", "tied", "filler", "pinned"),
+    *("neither", "nil", "no team", "no_team", "unassigned", "undefined", "unknown"),
+}
 _NO_VARIANT = frozenset(MISSING) - {"none"}
 _TIMES = frozenset(map(plain, USUAL_NAMES["time"]))
 
@@ -76,7 +80,20 @@ class TableLog:
         """The A/B table's columns of numbers, stored as `number_0` and so on."""
         self.notes: list[str] = []
         self.unit = heads[0].unit
+        self.amounts: list[str] = []
+        """An interleaving table's columns of numbers that could be its rewards."""
+        if self.layout == "interleaving" and not self.ubi:
+            self._find_amounts(_unwrapped(heads[0]).frame)
         self._read(sources, heads)
+
+    def _find_amounts(self, head: pl.DataFrame) -> None:
+        found = find_roles(self.names, ROLES_OF_TABLES[self.layout], self.given, self.name)
+        free = [column for column in head if column.name not in found.values()]
+        self.amounts = [c.name for c in free if _may_be_metric(c.name) and _holds_numbers(c)]
+        # Such a column means that the rows are items shown, and not all of them were clicked.
+        tallies = [name for name in self.amounts if is_click_tally(name)]
+        if tallies and "reward" not in {*found, *self.given}:
+            self.given = {**self.given, "reward": tallies[0]}
 
     def _read(self, sources: Sequence[Source], heads: Sequence[Loaded]) -> None:
         roles = ROLES_OF_TABLES[self.layout]
@@ -113,9 +130,9 @@ class TableLog:
 
     def _columns(self, batch: Loaded, found: Mapping[str, str]) -> dict[str, pl.Series]:
         frame, columns = batch.frame, {}
-        for role, name in found.items():
-            if role == "search" and self.layout == "interleaving" and "item" not in self.roles:
-                continue  # Without items, nothing is joined on the search.
+        for role, name in sorted(found.items(), key=lambda entry: entry[0] == "search"):
+            if role == "search" and not self._needs_searches():
+                continue
             if role in _IDS:
                 columns[f"{role}_key"] = _hashed(frame[name])
             elif role in self.labels:
@@ -123,7 +140,8 @@ class TableLog:
             elif role == "time":
                 columns |= self.clock.read(batch, name)
             elif role == "reward":
-                columns["amount"] = _finite(batch, name)
+                amounts = _finite(batch, name)
+                columns["amount"] = amounts.fill_null(0) if is_click_tally(name) else amounts
             elif frame[name].dtype.is_numeric():
                 columns["position"] = frame[name].cast(pl.Int32, strict=False)
         if self.stage == "ab":
@@ -138,6 +156,10 @@ class TableLog:
             places = np.arange(len(frame)) + 1 if batch.places is None else batch.places
             columns["place"] = pl.Series(places)
         return columns
+
+    def _needs_searches(self) -> bool:
+        """Hashing them takes time, and with two teams and no items nothing depends on them."""
+        return self.stage == "ab" or "item" in self.roles or len(self.labels["team"].names) > 2
 
     def _numbers(self, batch: Loaded, taken: set[str]) -> dict[str, pl.Series]:
         columns = {}
@@ -185,7 +207,7 @@ def _holds_numbers(column: pl.Series) -> bool:
     """Text that is mostly numbers counts, so that a stray word is named and not passed over."""
     if column.dtype != pl.String:
         return bool(column.count()) and (column.dtype.is_numeric() or column.dtype == pl.Boolean)
-    words = not_numbers(column.drop_nulls().head(200))
+    words = not_numbers(column.drop_nulls().head(200).str.replace("(?i)^(yes|no)$", "1"))
     return 2 * words.sum() < words.count()
 
 

@@ -13,8 +13,14 @@ from rankloop.online.events.table_log import TableLog
 from rankloop.online.experiments import checks
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.lineup import choose_lineup, find_label, stray_labels
+from rankloop.online.experiments.mixing import teams_meet
 from rankloop.online.experiments.settings import Settings
-from rankloop.online.experiments.table_views import fill_teams, stage_arms, stage_credit
+from rankloop.online.experiments.table_views import (
+    describe_rewards,
+    fill_teams,
+    stage_arms,
+    stage_credit,
+)
 from rankloop.online.experiments.totals import Staged, sampling_step
 from rankloop.readers.columns import plain
 from rankloop.readers.tables import Source
@@ -62,13 +68,7 @@ def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) ->
     if is_ab:
         stage_arms(db, log, codes)
     else:
-        notes += fill_teams(db, log, weights, settings)
-        if (
-            "reward" in log.roles
-            and not kinds
-            and (blank := db.count("acts WHERE amount IS NULL AND team_code >= 0"))
-        ):
-            notes.append(f"Took a blank reward as 1 in {checks.counted(blank, 'row')}.")
+        notes += [*fill_teams(db, log, weights, settings), *describe_rewards(db, log)]
         has_pages = stage_credit(db, log, weights, codes)
     return Staged(
         name=log.name,
@@ -172,6 +172,7 @@ def _lineup(
     found = [checks.unknown_labels({n: rows[n] for n in sorted(strays)}, noun, sum(rows.values()))]
     if noun == "team":
         found += checks.absent_teams({name: sizes[name] for name in rankers})
+        found.append(teams_meet(db, {names.index(n): n for n in rows if n not in strays}))
     elif blank and log.layout == "users":
         found.append(checks.left_out("variants", blank, "row", "with no variant", ""))
     return rankers, [names.index(name) for name in rankers], notes, found

@@ -34,6 +34,11 @@ def choose_lineup(
             f"{source} has {found}, so there is nothing to compare. "
             f"Check that the log holds every {noun}'s rows."
         )
+    if len(chosen) > 2 and "-1" in chosen and not settings.rankers:
+        raise InputError(
+            f"{source} has the {noun}s {quoted(sorted(chosen))}, and one of them may mean none. "
+            "Name all that you compare with --ranker."
+        )
     if len(chosen) > MOST_RANKERS:
         raise InputError(
             f"{source} has {len(chosen):,} {noun}s, and the limit is {MOST_RANKERS}. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rankloop.core.errors import InputError
+from rankloop.core.errors import InputError, quoted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database, among, lookup
 from rankloop.online.events.kinds import (
@@ -55,6 +55,16 @@ def fill_teams(
     )
     db.run(f"CREATE VIEW teamed AS FROM {source} UNION ALL FROM attributed")
     return [note]
+
+
+def describe_rewards(db: Database, log: TableLog) -> list[str]:
+    if "reward" not in log.roles:
+        text = f"Each engagement earns 1. To credit {quoted(log.amounts)} instead, use --reward."
+        return [text] if log.amounts else []
+    blank = not log.labels["kind"].names and db.count(
+        "acts WHERE amount IS NULL AND team_code >= 0"
+    )
+    return [f"Took a blank reward as 1 in {checks.counted(blank, 'row')}."] if blank else []
 
 
 def stage_credit(
