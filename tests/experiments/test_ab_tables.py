@@ -189,3 +189,53 @@ def test_slices_equal_the_parts_on_their_own():
 def test_refusals_name_the_cause(cli, tmp_path, text, flags, cause):
     (tmp_path / "log.csv").write_text(text)
     assert cause in cli.refusal("analyze", tmp_path / "log.csv", *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "winner"),
+    [
+        *[(name, "control") for name in ("timeToFirstClick", "zero_results", "no_click_rate")],
+        *[(name, "control") for name in ("reformulations", "first_click_position", "cost")],
+        *[
+            (name, "treatment")
+            for name in ("mean_reciprocal_rank", "days_to_churn", "cost_savings")
+        ],
+    ],
+)
+def test_a_rise_in_a_search_metric_goes_by_its_name(name, winner):
+    assert rl.analyze(per_user(**{name: (2, 3)})).winner == winner
+
+
+def test_columns_of_the_assignment_are_not_metrics():
+    table = per_user(clicks=(2, 2), bucket=(25, 75), user_hash=(1, 9), is_exposed=(0, 1))
+    result = rl.analyze(table)
+    assert ([c.metric for c in result.comparisons], result.winner) == (["clicks"], None)
+    assert rl.analyze(table, metrics="bucket").winner == "treatment"
+
+
+def test_yes_and_no_are_a_metric():
+    table = per_user(n=(0.2, 0.8))
+    words = table.select(
+        pl.exclude("n"), bought=(pl.col("n") > 0).replace_strict({0: "no", 1: "Yes"})
+    )
+    assert rl.analyze(words).comparisons[0].difference == pytest.approx(
+        np.subtract(*[(arm > 0).mean() for arm in by_arm(table, "n")[::-1]])
+    )
+
+
+@pytest.mark.parametrize(("price", "decision"), [(46, "undecided"), (20, "control")])
+def test_buyers_alone_do_not_decide_where_a_blank_may_be_zero(price, decision):
+    table = per_user(4000, orders=(0.2, 0.22), price=(50, price))
+    revenue = table.select(
+        "user_id", "variant", revenue=pl.when(pl.col("orders") > 0).then("price")
+    )
+    result = rl.analyze(revenue)
+    assert result.comparisons[0].p_value < 0.001
+    assert decisions(result) == [decision]
+    assert ("if a blank means 0" in result.verdict) == (decision == "undecided")
+
+
+def test_many_outliers_are_kept_and_reported():
+    clicks = pl.when(pl.int_range(pl.len()) < 8).then(10_000).otherwise("clicks")
+    result = rl.analyze(per_user(2000, clicks=(2, 3)).with_columns(clicks=clicks))
+    assert "8 users far beyond all others, 4 of them" in check(result, "outliers").message

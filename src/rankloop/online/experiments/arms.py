@@ -100,17 +100,20 @@ def binary_tests(control: Floats, treatment: Floats) -> tuple[float | None, floa
     return g_test(table)[1], 2 * float(special.ndtr(-z))
 
 
-def without_outliers(control: Arm, treatment: Arm) -> tuple[int, Arm, Arm]:
-    """How many users lie far beyond all others, and the arms without them.
-
-    The limit is set on both arms together. More than a few such users are a finding, and stay.
-    """
+def far_out(control: Arm, treatment: Arm) -> Mask:
+    """Which users of both arms lie far beyond all others. The limit does not see the arms."""
     arms = control, treatment
     far = np.zeros(len(control.values) + len(treatment.values), bool)
     for field in ("values", "denominators"):
         if getattr(control, field) is not None:
             sizes: Floats = np.abs(np.concatenate([getattr(arm, field) for arm in arms]))
             far |= sizes > OUTLYING * cap(sizes)
+    return far
+
+
+def without_outliers(control: Arm, treatment: Arm) -> tuple[int, Arm, Arm]:
+    """How many outliers there are, and the arms without them. Many are a finding, and stay."""
+    far = far_out(control, treatment)
     if not 0 < far.sum() <= max(5, len(far) / 1000):
         return 0, control, treatment
     first, second = np.split(~far, [len(control.values)])

@@ -36,6 +36,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
+def p_text(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
 def left_out(name: str, count: int, noun: str, why: str, clean: str) -> Check:
     message = f"Left out {counted(count, noun)} {why}".strip() + "." if count else clean
     return Check(name, not count, message, count=count)
@@ -72,7 +76,7 @@ def sample_ratio(users: Mapping[str, int], shares: Sequence[float]) -> Check:
     ok = p_value >= ALARM
     message = (
         f"The arms' sizes ({sizes}) {'fit' if ok else 'do not fit'} the planned split of "
-        f"{planned} (p = {p_value:.2g})."
+        f"{planned} ({p_text(p_value)})."
     )
     if not ok:
         message += " Find where users are lost, or give the true plan with --split."
@@ -121,13 +125,13 @@ def team_balance(exposure: Mapping[str, Effect], control: str) -> Check:
     p_value = min(1.0, *p_values.values())
     uneven = [name for name, p in p_values.items() if p < ALARM]
     if not uneven:
-        message = f"The pages shown favour no team (p = {p_value:.2g})."
+        message = f"The pages shown favour no team ({p_text(p_value)})."
         return Check("team_balance", True, message, p_value=p_value)
     worst = min(uneven, key=p_values.__getitem__)
     message = (
         f"The pages shown are uneven: blind clicks would give {worst} "
         f"{exposure[worst].treatment_mean:.1%} of the credit against {control} "
-        f"(p = {p_value:.2g}). Use a fresh seed for each search, change nothing after the merge, "
+        f"({p_text(p_value)}). Use a fresh seed for each search, change nothing after the merge, "
         "and avoid the method 'balanced'."
     )
     return Check("team_balance", False, message, True, uneven, p_value=p_value)

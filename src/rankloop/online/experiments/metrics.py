@@ -4,21 +4,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import polars as pl
+
+from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError, quoted
 from rankloop.online.events.database import lookup
 from rankloop.online.events.kinds import active_codes
+from rankloop.online.experiments.arms import Arm
 from rankloop.online.experiments.decisions import Metric
+from rankloop.online.experiments.metric_names import is_outcome, is_unwelcome
 from rankloop.online.experiments.settings import number
 from rankloop.online.experiments.totals import Staged
 from rankloop.readers.columns import named, plain
 
 SEARCHES = "searches"
-_UNWELCOME = re.compile(
-    r"(^|_)(latency|errors?|refund(s|ed)?|churn(ed)?|bounced?s?|cancel\w*|crash\w*|complaints?"
-    r"|unsubscribe[sd]?|abandon\w*|dislikes?|hides?|timeouts?|failures?|load_time|ms)($|_)"
-)
-_NEGATED = re.compile(r"(^|_)(no|not|non|without|free|watch\w*|dwell|play\w*|view\w*)($|_)")
-_EARLIER = re.compile(r"^(pre|prior|before)_|_(pre|prior|before)$")
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,15 @@ class Formula:
     numerator: str
     denominator: str | None
 
+    def arm(self, users: pl.DataFrame) -> Arm:
+        """From a row per user, with each measure in a column named `:` and its name."""
 
-def _words(name: str) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        def values(name: str | None) -> Floats | None:
+            return None if name is None else known[f":{name}"].to_numpy()
+
+        known = users.drop_nulls([f":{n}" for n in (self.numerator, self.denominator) if n])
+        numerators = known[f":{self.numerator}"].to_numpy()
+        return Arm(numerators, values(self.denominator), values(self.metric.covariate))
 
 
 def offered(staged: Staged) -> tuple[dict[str, str], list[str]]:
@@ -49,7 +54,7 @@ def offered(staged: Staged) -> tuple[dict[str, str], list[str]]:
         name: f"sum(CASE WHEN counts THEN number_{n} END)" for n, name in enumerate(staged.numbers)
     }
     usual = [staged.kinds[code] for code in active_codes(staged.kinds)]
-    usual += [name for name in numbers if not _EARLIER.search(_words(name))]
+    usual += filter(is_outcome, numbers)
     if staged.per_event:
         weight = lookup("kind", dict(staged.weights), "DOUBLE") if staged.kinds else "1"
         measures["reward"] = f"sum(CASE WHEN counts THEN {weight} * {amount} END)"
@@ -106,7 +111,7 @@ def choose_formulas(staged: Staged, names: list[str], usual: list[str]) -> list[
     formulas = []
     for name in dict.fromkeys([*(goal for goal in goals if goal not in margins), *margins]):
         numerator, denominator = parts(name, "--metric")
-        is_lower = plain(name) in lower or (plain(name) not in higher and _is_unwelcome(numerator))
+        is_lower = plain(name) in lower or (plain(name) not in higher and is_unwelcome(numerator))
         covariate = covariates.get(name, covariates.get(""))
         if covariate == numerator:
             raise InputError(
@@ -115,10 +120,6 @@ def choose_formulas(staged: Staged, names: list[str], usual: list[str]) -> list[
         metric = Metric(name, is_lower, name in margins, margins.get(name), covariate)
         formulas.append(Formula(metric, numerator, denominator))
     return formulas
-
-
-def _is_unwelcome(name: str) -> bool:
-    return bool(_UNWELCOME.search(_words(name))) and not _NEGATED.search(_words(name))
 
 
 def describe(formulas: list[Formula], measures: Mapping[str, str], staged: Staged) -> list[str]:

@@ -20,7 +20,7 @@ _FEWEST_EXPECTED, _GAP = 30, 10
 
 
 def teams_meet(db: Database, teams: Mapping[int, str]) -> Check:
-    """`teams` are all of the table's, by code: one that is not compared still affects the others."""
+    """`teams` are all of the table's, by code: one that is not compared still affects the rest."""
     step = db.count("raw") // _SAMPLED_ROWS + 1
     rows = db.frame(f"""
         SELECT user_key, search_key, team_code AS team, coalesce(kind_code, -1) AS kind FROM acts

@@ -7,15 +7,13 @@ import polars as pl
 
 from rankloop.core.arrays import Floats
 from rankloop.online.events.database import Database
-from rankloop.online.experiments import checks, totals
+from rankloop.online.experiments import checks, metric_checks, totals
 from rankloop.online.experiments.arms import (
-    Arm,
     binary_tests,
     compare_arms,
     user_values,
     without_outliers,
 )
-from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.decisions import Trial
 from rankloop.online.experiments.findings import Findings, slice_name, span_of
 from rankloop.online.experiments.inference import Look
@@ -62,7 +60,7 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
         found.append(checks.never_shown(users["strays"].to_numpy(), users["events"].to_numpy()))
     arms = _arms(users, rankers)
     sizes = dict(zip(rankers, map(len, arms), strict=True))
-    found = [checks.sample_ratio(sizes, shares), *found, *_gaps(arms, formulas)]
+    found = [checks.sample_ratio(sizes, shares), *found, *metric_checks.gaps(arms, formulas)]
 
     trials: list[Trial] = []
     samples: dict[str, tuple[Floats, Floats | None]] = {}
@@ -91,7 +89,11 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
         users=len(users),
         trials=trials,
         slices=slices,
-        checks=[*found, *_outliers(trials)],
+        checks=[
+            *found,
+            *metric_checks.outliers(trials),
+            *metric_checks.many_outliers(arms, formulas, rankers),
+        ],
         span=span_of(users),
         details=Details(samples=samples, seed=settings.seed),
         arms=sizes,
@@ -115,24 +117,15 @@ def _arms(users: pl.DataFrame, rankers: Sequence[str]) -> list[pl.DataFrame]:
     return [users.filter(pl.col("arm") == number) for number in range(len(rankers))]
 
 
-def _arm(users: pl.DataFrame, formula: Formula) -> Arm:
-    def values(name: str | None) -> Floats | None:
-        return None if name is None else known[f":{name}"].to_numpy()
-
-    known = users.drop_nulls([f":{n}" for n in (formula.numerator, formula.denominator) if n])
-    numerators = known[f":{formula.numerator}"].to_numpy()
-    return Arm(numerators, values(formula.denominator), values(formula.metric.covariate))
-
-
 def _trials(
     arms: Sequence[pl.DataFrame], formulas: Sequence[Formula], staged: Staged
 ) -> list[tuple[Trial, tuple[Floats, Floats], tuple[Floats, Floats]]]:
     """Each trial, with the values per user that it compares, and those without outliers."""
     trials, users = [], sum(map(len, arms))
     for formula in formulas:
-        control, *candidates = (_arm(arm, formula) for arm in arms)
-        for name, candidate in zip(staged.rankers[1:], candidates, strict=True):
-            values = user_values(control, candidate)
+        control, *candidates = (formula.arm(arm) for arm in arms)
+        for number, candidate in enumerate(candidates, 1):
+            name, values = staged.rankers[number], user_values(control, candidate)
             look = Look(sum(map(len, values)) if staged.settings.running else None)
             outliers, *rest = without_outliers(control, candidate)
             deciding = user_values(*rest) if outliers else values
@@ -141,31 +134,6 @@ def _trials(
                 outliers=outliers,
                 without_outliers=compare_arms(*deciding, look) if outliers else None,
             )
+            trial = metric_checks.doubting_blanks(trial, formula, arms[0], arms[number])
             trials.append((trial, values, deciding))
     return trials
-
-
-def _gaps(arms: Sequence[pl.DataFrame], formulas: Sequence[Formula]) -> list[Check]:
-    sizes, found = list(map(len, arms)), []
-    for formula in formulas:
-        missing = [len(arm) - len(_arm(arm, formula).values) for arm in arms]
-        if any(missing):
-            found.append(checks.missing_values(formula.metric.name, missing, sizes))
-    return found
-
-
-def _outliers(trials: Sequence[Trial]) -> list[Check]:
-    found = []
-    for trial in trials:
-        rest = trial.without_outliers
-        if rest is not None and rest.difference is not None:
-            p_value = "" if rest.p_value is None else f", p = {rest.p_value:.4g}"
-            message = (
-                f"{trial.metric.name} has {checks.counted(trial.outliers, 'user')} far beyond all "
-                f"others. The decision on {trial.treatment} is made without them: the difference "
-                f"is then {rest.difference:+.3g}{p_value}."
-            )
-            found.append(
-                Check("outliers", False, message, metric=trial.metric.name, count=trial.outliers)
-            )
-    return found

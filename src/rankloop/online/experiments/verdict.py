@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from rankloop.online.experiments.checks import Check, counted
+from rankloop.online.experiments.checks import Check, counted, p_text
 from rankloop.online.experiments.decisions import by_candidate, standing
 from rankloop.online.experiments.result import Comparison
 
@@ -16,10 +16,6 @@ def figure(value: float, *, signed: bool = False) -> str:
 
 def points(share: float) -> str:
     return f"{100 * share:+.{1 if abs(share) >= 0.01 else 2}f}"
-
-
-def p_text(p_value: float) -> str:
-    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
 
 
 def verdict(
@@ -63,9 +59,9 @@ def _preference(group: Sequence[Comparison], users: int) -> str:
     if c.difference is None or c.low is None or c.high is None or c.note:
         return f"No verdict yet: {c.note} ({counted(users, 'user')})."
     better, worse, low, high = c.treatment, c.control, c.low, c.high
-    if c.decision == "control":
+    if c.difference < 0:
         better, worse, low, high = worse, better, -high, -low
-    lead = -c.difference if c.decision == "control" else c.difference
+    lead = abs(c.difference)
     size = (
         f"{better} earns {(1 + lead) / 2:.1%} of the credit and {worse} {(1 - lead) / 2:.1%}, a "
         f"lead of {points(lead)} points (95% interval {points(low)} to {points(high)}; "
