@@ -42,7 +42,7 @@ class Process:
         with httpx.Client(trust_env=False, verify=False) as http:
             while self.process.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
-                    http.get(f"{self.url}/healthz")
+                    http.get(f"{self.url}/healthz", timeout=60)
                     return self
                 time.sleep(0.05)
         self.kill()

@@ -4,6 +4,8 @@ It logs nothing. It runs on the same uvicorn, with the same loop and parser, and
 """
 
 import argparse
+import json
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -23,6 +25,15 @@ class Request(BaseModel):
     k: int | None = None
 
 
+class NamedItem(BaseModel):
+    id: str
+    features: dict[str, float]
+
+
+class NamedRequest(Request):
+    items: list[NamedItem]
+
+
 class Scored(BaseModel):
     id: str
     score: float
@@ -32,21 +43,29 @@ class Answer(BaseModel):
     items: list[Scored]
 
 
-def create_app(model_file):
-    app, booster = FastAPI(), lightgbm.Booster(model_file=model_file)
+def create_app(model):
+    app, booster = FastAPI(), lightgbm.Booster(model_file=model / "lightgbm.txt")
+    names = json.loads((model / "manifest.json").read_bytes())["features"]
+
+    def answer(request, rows):
+        scores = booster.predict(np.array(rows), num_threads=1)
+        best = np.argsort(-scores)[: request.k]
+        return Answer(items=[Scored(id=request.items[i].id, score=scores[i]) for i in best])
 
     @app.post("/v1/rank")
     async def rank(request: Request) -> Answer:
-        scores = booster.predict(np.array([item.features for item in request.items]), num_threads=1)
-        best = np.argsort(-scores)[: request.k]
-        return Answer(items=[Scored(id=request.items[i].id, score=scores[i]) for i in best])
+        return answer(request, [item.features for item in request.items])
+
+    @app.post("/by-name")
+    async def rank_by_name(request: NamedRequest) -> Answer:
+        return answer(request, [[item.features[name] for name in names] for item in request.items])
 
     return app
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("model_file")
+    parser.add_argument("model", type=Path)
     parser.add_argument("--port", type=int)
     given = parser.parse_args()
-    uvicorn.run(create_app(given.model_file), port=given.port, log_level="warning")
+    uvicorn.run(create_app(given.model), port=given.port, log_level="warning")

@@ -1,6 +1,7 @@
 """The server under wrk: `python -m benchmarks.serving [rank] [events] [memory] [dashboard]`.
 
-Needs Linux and wrk. CPU time is that of the server with all its processes, sealing included.
+Needs Linux and wrk. The peer is `plain_service`.
+CPU time is that of the server with all its processes, sealing included.
 """
 
 import base64
@@ -119,36 +120,35 @@ def rank_bodies(form, names, items=100, **fields):
 
 
 def rank(data, model):
-    names = rl.load(model).features
-    plain = Process("-m", "benchmarks.plain_service", model / "lightgbm.txt")
+    names, sent = rl.load(model).features, 0
+    plain = Process("-m", "benchmarks.plain_service", model)
     with plain, Server(data, "--model", f"new={model}") as ours:
-        sent = 0
+        # Each case with the one that it is set against.
+        cases = {
+            "Peer, lists": (plain, "/v1/rank", "lists", "Peer, lists"),
+            "rankloop, lists": (ours, "/v1/rank", "lists", "Peer, lists"),
+            "rankloop, packed": (ours, "/v1/rank", "packed", "Peer, lists"),
+            "Peer, by name": (plain, "/by-name", "named", "Peer, by name"),
+            "rankloop, by name": (ours, "/v1/rank", "named", "Peer, by name"),
+        }
+        rl.Client(ours.url).status()
         for title, fields in (("the best 10", {"k": 10}), ("all 100", {})):
-            cases = {
-                "FastAPI, pydantic, LightGBM": (plain, rank_bodies("lists", names, **fields)),
-                "rankloop, the same body": (ours, rank_bodies("lists", names, **fields)),
-                "rankloop, packed": (ours, rank_bodies("packed", names, **fields)),
-                "rankloop, features by name": (ours, rank_bodies("named", names, **fields)),
-            }
-            scores = [
-                [i["score"] for i in post(server, "/v1/rank", bodies[0])["items"]]
-                for server, bodies in cases.values()
-            ]
-            np.testing.assert_allclose(scores[1:], [scores[0]] * 3, atol=0.02)
-            rl.Client(ours.url).status()
-            runs = {name: [] for name in cases}
+            runs, scores = {name: [] for name in cases}, []
             for _ in range(ROUNDS):
-                for name, (server, bodies) in cases.items():
-                    runs[name].append(wrk(server, "/v1/rank", bodies))
+                for name, (server, path, form, _) in cases.items():
+                    bodies = rank_bodies(form, names, **fields)
+                    scores.append([i["score"] for i in post(server, path, bodies[0])["items"]])
+                    runs[name].append(wrk(server, path, bodies))
                     sent += runs[name][-1].requests * (server is ours)
+            np.testing.assert_allclose(scores, [scores[0]] * len(scores), atol=1e-6)
             best = {name: max(each, key=lambda run: run.rate) for name, each in runs.items()}
-            peer = next(iter(best.values()))
+            pairs = {name: (best[name], best[case[-1]]) for name, case in cases.items()}
             print_table(
                 f"100 candidates, {FEATURES} features, {TREES} trees; {title} returned and logged",
-                ["Service", *HEADER, "Rate against the peer", "By CPU time"],
+                ["Service and features", *HEADER, "Rate against the peer", "By CPU time"],
                 [
                     [name, *r.cells(), f"{r.rate / peer.rate:.1f}x", f"{peer.cpu / r.cpu:.1f}x"]
-                    for name, r in best.items()
+                    for name, (r, peer) in pairs.items()
                 ],
             )
         assert rl.Client(ours.url).status()["searches"] >= sent, "Pages were dropped."

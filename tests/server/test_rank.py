@@ -47,6 +47,15 @@ def test_text_features_are_scored_and_logged_as_text(server, client, models):
         assert logged(server, client, served.search_id)[0]["texts"][0] == {"colour": "red"}
 
 
+def test_features_by_name_are_matched_in_any_order(client, models):
+    """With exactly the loaded models' features, a request takes a faster way."""
+    named = [{"colour": "red", "y": 0.9, "x": 0.1}, {"x": 0.9, "colour": "blue", "y": None}]
+    for model in ("up", "shop"):
+        page = client.rank("u", range(2), named, model=model)
+        expected = rl.load(models / model).score(named)[page.ids].tolist()
+        assert [item.score for item in page.items] == expected
+
+
 def test_repeated_and_absent_candidates(client):
     page = client.rank("u", ["a", "b", "a"], [[0, 0], [0.5, 0], [1, 0]], model="up")
     assert page.ids == ["b", "a"]

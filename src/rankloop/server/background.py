@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -35,6 +36,11 @@ class Background:
         return ProcessPoolExecutor(1, spawn, _settle, (self._niceness,))
 
 
+def interrupt_jobs() -> None:
+    for child in multiprocessing.active_children():
+        child.terminate()
+
+
 def end_with_parent(how: signal.Signals) -> None:
     """A process whose parent was killed would otherwise live on, holding memory or the port."""
 
@@ -49,4 +55,6 @@ def end_with_parent(how: signal.Signals) -> None:
 def _settle(niceness: int) -> None:
     os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # An exception, so that a job removes its temporary files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     end_with_parent(signal.SIGKILL)

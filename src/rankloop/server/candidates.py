@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct, structs
 
 from rankloop.core.arrays import Block
 from rankloop.core.errors import InputError
@@ -51,7 +52,8 @@ def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates
         raise InputError("Give all features in one form: by name, as lists, or packed.")
     if not forms and request.packed is None:
         return Candidates.bare(request)
-    names, rows = _by_name(given) if dict in forms else (_column_names(request, schemas), given)
+    is_named = not forms <= {list}
+    names, rows = _by_name(given) if is_named else (_column_names(request, schemas), given)
     if request.packed is None:
         numbers, texts = _split(rows, names, request)
     else:
@@ -59,7 +61,7 @@ def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates
     for name, values in _text_features(schemas).items():
         if name in names and name not in texts:
             column = names.index(name)
-            if dict in forms:
+            if is_named:
                 texts[name] = [_text(row[column]) for row in rows]
             elif _are_codes(codes := numbers[:, column], len(values)):
                 texts[name] = [None if c != c else values[int(c)] for c in codes.tolist()]
@@ -90,17 +92,26 @@ def _column_names(request: RankRequest, schemas: Sequence[Schema]) -> tuple[str,
 
 
 def _by_name(given: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
+    if isinstance(layout := next((one for one in given if one is not None), None), Struct):
+        names = layout.__struct_encode_fields__
+        _check_size(len(given), len(names))
+        blank = (None,) * len(names)
+        return names, [blank if one is None else structs.astuple(one) for one in given]
     first = tuple(given[0] or ())
     is_regular = all(features and tuple(features) == first for features in given)
     names = first if is_regular else tuple(dict.fromkeys(chain(*filter(None, given))))
-    if len(names) > MOST_FEATURES or len(names) * len(given) > MOST_CELLS:
-        raise InputError(
-            f"{len(given):,} items with {len(names):,} different features are too many. The "
-            f"limits are {MOST_FEATURES:,} features, and {MOST_CELLS:,} for items times features."
-        )
+    _check_size(len(given), len(names))
     if is_regular:
         return names, [tuple(features.values()) for features in given]
     return names, [tuple(map((features or {}).get, names)) for features in given]
+
+
+def _check_size(items: int, features: int) -> None:
+    if features > MOST_FEATURES or items * features > MOST_CELLS:
+        raise InputError(
+            f"{items:,} items with {features:,} different features are too many. The limits are "
+            f"{MOST_FEATURES:,} features, and {MOST_CELLS:,} for items times features."
+        )
 
 
 def _unpack(packed: bytes, rows: int, width: int) -> Block:

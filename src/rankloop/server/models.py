@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from rankloop.ranking.model.folder import MANIFEST
+from rankloop.server.layouts import request_shape
 from rankloop.server.messages import ModelState
 from rankloop.server.scorers import Scorer, load_scorer
 
@@ -27,6 +28,7 @@ class Models:
         self._problems: dict[str, str] = {}
         self.current = {name: _load(folder) for name, folder in self._folders.items()}
         """Replaced and never changed, so a request that holds it sees one version of each."""
+        self._expect_features()
 
     def refresh(self) -> None:
         """Load what has changed. A version that cannot be loaded leaves the last one serving."""
@@ -38,6 +40,7 @@ class Models:
             try:
                 self.current = self.current | {name: _load(folder)}
                 self._problems.pop(name, None)
+                self._expect_features()
                 _log.info("The model %r is now at version %s.", name, self.current[name].version)
             except Exception as error:  # No fault in a folder may end the watching.
                 self._problems[name] = str(error)
@@ -55,6 +58,10 @@ class Models:
             )
             for name, model in self.current.items()
         ]
+
+    def _expect_features(self) -> None:
+        names = (name for model in self.current.values() for name in model.scorer.schema.names)
+        self.usual_request = request_shape(tuple(dict.fromkeys(names)))
 
 
 def _stamp(folder: Path) -> object:

@@ -5,11 +5,13 @@ import os
 import signal
 import socket
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
 
 from rankloop.core.errors import InputError
 from rankloop.online.events import EventFolder
@@ -23,46 +25,55 @@ SHUTDOWN_SECONDS = 15
 _SETTINGS = "RANKLOOP_WORKER_SETTINGS"
 
 
-def prepare(settings: Settings) -> str:
-    """Find a mistake while it can still be told plainly. Returns the server's address."""
-    host, is_ipv6 = settings.host, ":" in settings.host
+def serve(settings: Settings, announce: Callable[[str], object]) -> None:
+    """Run until SIGINT or SIGTERM, then finish the requests in hand and seal the log.
+
+    `announce` is told the address, once requests to it will be answered.
+    """
+    # A mistake is found here, where it can still be told plainly, and not in a worker.
+    Models(settings.models)
+    with _listen(settings.host, settings.port) as listener, suppress(KeyboardInterrupt):
+        EventFolder.create(settings.data)
+        os.environ[_SETTINGS] = msgspec.json.encode(settings).decode()
+        # uvicorn raises the signal again once it has stopped, which would look like a failure.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        announce(f"http://{host}:{listener.getsockname()[1]}")
+        config = _config(settings.workers)
+        if settings.workers == 1:
+            uvicorn.Server(config).run([listener])
+            return
+        with tempfile.TemporaryDirectory(prefix="rankloop-") as shared:
+            os.environ[SHARED_FOLDER] = shared
+            Multiprocess(config, [listener]).run()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-        socket.create_server((host, settings.port), family=family).close()
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on port {settings.port} of {host}: {error.strerror}. "
+            f"Cannot listen on port {port} of {host}: {error.strerror}. "
             "Choose another --port or --host."
         ) from error
-    Models(settings.models)
-    EventFolder.create(settings.data)
-    return f"http://{f'[{host}]' if is_ipv6 else host}:{settings.port}"
 
 
-def serve(settings: Settings) -> None:
-    """Run until SIGINT or SIGTERM, then finish the requests in hand and seal the log."""
-    os.environ[_SETTINGS] = msgspec.json.encode(settings).decode()
-    # uvicorn raises the signal again once it has stopped, which would look like a failure.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    with ExitStack() as stack:
-        if settings.workers > 1:
-            shared = stack.enter_context(tempfile.TemporaryDirectory(prefix="rankloop-"))
-            os.environ[SHARED_FOLDER] = shared
-        uvicorn.run(
-            f"{__name__}:{worker.__name__}",
-            factory=True,
-            host=settings.host,
-            port=settings.port,
-            workers=settings.workers,
-            ws="none",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-            timeout_worker_healthcheck=60,
-        )
+def _config(workers: int) -> uvicorn.Config:
+    return uvicorn.Config(
+        f"{__name__}:{worker.__name__}",
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_worker_healthcheck=60,
+    )
 
 
 def worker() -> ASGIApp:

@@ -15,7 +15,7 @@ from rankloop.online.events.store.counting import count_records
 from rankloop.online.events.store.segment import segments
 from rankloop.online.events.store.writer import PAGE_DELAY_SECONDS, Store, UnavailableError
 from rankloop.server import jobs
-from rankloop.server.background import Background
+from rankloop.server.background import Background, interrupt_jobs
 from rankloop.server.events import Kinds
 from rankloop.server.experiments import Experiments
 from rankloop.server.models import Models
@@ -75,6 +75,7 @@ class Service:
     def close(self) -> None:
         last = self.store.close()
         self._keeper.close()
+        interrupt_jobs()
         try:
             parts.seal(self.folder, [*self._unsealed, last])
         except Exception as error:  # The segments are read as they are, and sealed at next start.

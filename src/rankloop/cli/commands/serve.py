@@ -20,7 +20,7 @@ from rankloop.cli import options, output
 @click.option(
     "--host", default="127.0.0.1", show_default=True, metavar="H", help="Any other needs tokens."
 )
-@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True, metavar="P")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P")
 @click.option(
     "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="One for each core."
 )
@@ -52,6 +52,7 @@ def command(
     Tokens are read from RANKLOOP_ADMIN_TOKEN (everything), RANKLOOP_CLIENT_TOKEN (pages and
     events) and RANKLOOP_READER_TOKEN (results and metrics).
     """
+    from rankloop.server.run import serve
     from rankloop.server.settings import Settings, named_models, tokens_from
 
     settings = Settings(
@@ -64,9 +65,5 @@ def command(
         tokens=tokens_from(os.environ),
         segment_bytes=round(segment_mib * 2**20),
     )
-    from rankloop.server.run import prepare, serve
-
-    address = prepare(settings)
-    loaded = ", ".join(settings.models) or "none"
-    output.tell([f"Models: {loaded}. Log: {data}", f"Dashboard and API: {address}"])
-    serve(settings)
+    loaded = f"Models: {', '.join(settings.models) or 'none'}. Log: {data}"
+    serve(settings, lambda address: output.tell([loaded, f"Dashboard and API: {address}"]))

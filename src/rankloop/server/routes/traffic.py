@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from rankloop.core.errors import InputError
 from rankloop.online.events.store.writer import UnavailableError
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import METHODS
@@ -28,7 +29,11 @@ router = APIRouter(tags=["pages and events"])
 async def rank(request: Request) -> Response:
     """Order candidates with a model, or with the models of an experiment."""
     service, body = service_of(request), await read_body(request)
-    asked, models = decode(body, RankRequest), service.models.current
+    try:
+        asked = decode(body, service.models.usual_request)
+    except InputError:
+        asked = decode(body, RankRequest)
+    models = service.models.current
     experiment = None if asked.experiment is None else service.experiments.get(asked.experiment)
     rankers = ranking.rankers_for(asked, experiment, models)
     is_slow = any(models[name].scorer.is_slow for name in rankers if name in models)

@@ -81,12 +81,12 @@ class SegmentWriter:
 
 def close(segment: Path) -> None:
     """Stop all further writing."""
-    with closing(_connect(segment, "rw")) as db:
+    with closing(_connect(segment)) as db:
         db.execute("CREATE TABLE IF NOT EXISTS closed (unused)")
 
 
 def read(segment: Path, table: str) -> Iterator[bytes]:
-    with closing(_connect(segment, "ro")) as db:
+    with closing(_connect(segment)) as db:
         if "batches" in _tables(db):
             for (rows,) in db.execute("SELECT rows FROM batches WHERE name = ?", [table]):
                 yield rows
@@ -94,13 +94,14 @@ def read(segment: Path, table: str) -> Iterator[bytes]:
 
 def length(segment: Path) -> int:
     """How many batches it holds."""
-    with closing(_connect(segment, "ro")) as db:
+    with closing(_connect(segment)) as db:
         if "batches" not in _tables(db):
             return 0
         return int(db.execute("SELECT max(rowid) FROM batches").fetchone()[0])
 
 
-def _connect(segment: Path, mode: str) -> sqlite3.Connection:
+def _connect(segment: Path, mode: str = "rw") -> sqlite3.Connection:
+    # A reader may have to roll back what a killed writer began, so none opens it read-only.
     address = f"{segment.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(address, _PATIENCE_SECONDS, isolation_level=None, uri=True)
 
