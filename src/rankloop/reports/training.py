@@ -60,8 +60,10 @@ def _lessons(training: Training) -> Iterator[Part | Plot]:
         yield plot(draw_curve, caption, height=height)
     if top:
         basis = "gain of the splits" if training.curve else "standardised weights"
+        count = len(training.importance)
+        shown = "Features" if len(top) == count else f"The first {len(top)} of {count:,} features"
         caption = (
-            f"The first {len(top)} of {len(training.importance):,} features, by their share of "
-            f"the {basis}. Similar features divide their share among them."
+            f"{shown}, by their share of the {basis}. "
+            "Similar features divide their share among them."
         )
         yield plot(draw_importance, caption, height=height)

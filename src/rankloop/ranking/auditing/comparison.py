@@ -39,7 +39,8 @@ def measure_drift(
     critical = -special.ndtri(_FALSE_ALARMS / 2 / tests)
     drifts = []
     for name, first, second in _shared_columns(data, sample, other, theirs):
-        finite = np.concatenate((first[np.isfinite(first)], second[np.isfinite(second)]))
+        both: Floats = np.concatenate((first, second), dtype=np.float64)
+        finite = both[np.isfinite(both)]
         cuts = np.quantile(finite, _DECILES, method="lower") if len(finite) else finite
         gaps, errors = _gaps(_shares(first, cuts, starts[0]), _shares(second, cuts, starts[1]))
         drifted = (gaps >= SMALLEST_DRIFT) & (gaps > critical * errors)

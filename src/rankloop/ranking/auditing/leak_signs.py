@@ -71,8 +71,8 @@ def copy_signs(cells: Floats, groups: Ints, judged: Judged) -> Iterator[Leak]:
         yield Leak("it is a copy of the label", certain=True)
     if groups.max() >= LABEL_BANDS or judged.pairs.evidence < 2 * _FEWEST_ROWS:
         return
-    both = np.bincount(groups * LABEL_BANDS + judged.bands, minlength=LABEL_BANDS**2)
-    both = both.reshape(LABEL_BANDS, LABEL_BANDS) / len(groups)
+    counts = np.bincount(groups * LABEL_BANDS + judged.bands, minlength=LABEL_BANDS**2)
+    both = counts.reshape(LABEL_BANDS, LABEL_BANDS) / len(groups)
     if np.count_nonzero(both.any(axis=1)) > np.count_nonzero(both.any(axis=0)) + 1:
         return  # More values than the label and a blank: a measurement, not a renaming.
     matches = both.max(axis=1).sum()
