@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections import Counter
+from functools import reduce
+from operator import add
 
 import polars as pl
 
@@ -9,6 +11,7 @@ from rankloop.core.errors import InputError
 from rankloop.readers.cells import MISSING
 
 MOST_LABELS = 1000
+_FEW = 5
 
 
 def check_label_count(source: str, what: str, count: int) -> None:
@@ -29,6 +32,7 @@ class Labels:
     def __init__(self, what: str, missing: frozenset[str] = frozenset(MISSING)) -> None:
         self._what, self._missing = what, missing
         self._spellings: dict[str, Counter[str]] = {}
+        self._few: list[str] = []
 
     @property
     def names(self) -> list[str]:
@@ -36,14 +40,22 @@ class Labels:
         return [max(sorted(seen), key=seen.__getitem__) for seen in self._spellings.values()]
 
     def encode(self, cells: pl.Series, source: str) -> pl.Series:
-        counts = cells.rename("cell").drop_nulls().value_counts()
+        # Comparing with each of the last batch's few cells is several times faster than hashing.
+        matches = {cell: cells == cell for cell in self._few}
+        counts = {cell: int(match.sum()) for cell, match in matches.items()}
+        if sum(counts.values()) < cells.count():
+            matches, counts = {}, dict(cells.rename("cell").drop_nulls().value_counts().rows())
         check_label_count(source, self._what, len(counts))
+        self._few = list(counts) if len(counts) <= _FEW else []
         keys = {}
-        for cell, count in sorted(counts.rows()):
+        for cell, count in sorted(counts.items()):
             keys[cell] = key = label_key(cell)
             if key not in self._missing:
                 self._spellings.setdefault(key, Counter())[cell.strip()] += count
         check_label_count(source, self._what, len(self._spellings))
         code = {key: number for number, key in enumerate(self._spellings)}
         codes = pl.Series([code.get(key) for key in keys.values()] or [None], dtype=pl.Int16)
+        if matches:
+            places = (matches[cell].cast(pl.UInt32) * n for n, cell in enumerate(keys))
+            return codes.gather(reduce(add, places))
         return codes.gather(cells.cast(pl.Enum(list(keys))).to_physical())

@@ -29,7 +29,9 @@ _MOST_PERIODS = 60
 
 def analyse_interleaving(db: Database, staged: Staged) -> Findings:
     rankers, running, seed = staged.rankers, staged.settings.running, staged.settings.seed
-    db.run(f"CREATE TABLE per_user AS {totals.credit_by_user(len(rankers))}")
+    times = bool(db.count("(FROM engagements WHERE time IS NOT NULL LIMIT 1)"))
+    more = totals.activity(strays=staged.knows_items, times=times)
+    db.run(f"CREATE TABLE per_user AS {totals.credit_by_user(len(rankers), 'engagements', *more)}")
     everyone = _numbers(db, "per_user")
     limit = checks.robot_limit(everyone["events"].to_numpy())
     db.run(f"CREATE TABLE robots AS SELECT user_key FROM per_user WHERE events > {limit:.17e}")
@@ -60,17 +62,19 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
         if effect.error and len(rankers) == 2:
             samples["each user's share"] = _padded(user_shares(credits) - 0.5, users), None
             samples["users won and lost"] = _padded(np.sign(credits.differences), users), None
-    span = span_of(people)
+    span = span_of(people) if times else None
     sample = f"{HUMAN} AND {totals.sampled(staged.one_user_in)}"
+    db.run(f"CREATE TABLE plotted AS FROM engagements WHERE {sample}")
+    shown_places = f"(FROM places WHERE {sample})"
     details = Details(
         samples=samples,
-        periods=_periods(db, rankers, span, sample) if span else (),
-        shown=_positions(db, rankers, "places", "1", sample) if staged.has_pages else {},
-        engaged=_positions(db, rankers, "engagements", "abs(sign(reward))", sample),
+        periods=_periods(db, rankers, span) if span else (),
+        shown=_positions(db, rankers, shown_places, "1") if staged.has_pages else {},
+        engaged=_positions(db, rankers, "plotted", "abs(sign(reward))"),
         one_user_in=staged.one_user_in,
         seed=seed,
     )
-    negatives = int(people["negatives"].sum())
+    negatives = db.count(f"engagements WHERE reward < 0 AND {HUMAN}")
     note = f"{checks.counted(negatives, 'negative reward')} counted against their team."
     return Findings(
         users=users,
@@ -105,16 +109,16 @@ def _padded(values: Floats, users: int) -> Floats:
 
 
 def _parts(
-    db: Database, rankers: Sequence[str], group: str, where: str
+    db: Database, rankers: Sequence[str], group: str, source: str
 ) -> list[tuple[int | None, pl.DataFrame]]:
-    sql = totals.credit_by_user(len(rankers), group=group, where=where)
+    sql = totals.credit_by_user(len(rankers), source, group=group)
     parts = _numbers(db, f"({sql})").sort("part").partition_by("part")
     return [(part["part"][0], part) for part in parts]
 
 
 def _slices(db: Database, staged: Staged) -> dict[str, tuple[int, Sequence[Trial]]]:
     control, slices = staged.rankers[0], {}
-    for code, users in _parts(db, staged.rankers, "slice", HUMAN):
+    for code, users in _parts(db, staged.rankers, "slice", f"engagements WHERE {HUMAN}"):
         effects = _effects(users, staged.rankers, running=staged.settings.running)
         trials: Sequence[Trial] = [
             Trial(Metric(PREFERENCE), control, name, effect, len(users), is_share=True)
@@ -124,13 +128,11 @@ def _slices(db: Database, staged: Staged) -> dict[str, tuple[int, Sequence[Trial
     return slices
 
 
-def _periods(
-    db: Database, rankers: Sequence[str], span: tuple[int, int], sample: str
-) -> list[Period]:
+def _periods(db: Database, rankers: Sequence[str], span: tuple[int, int]) -> list[Period]:
     length = span[1] - span[0]
     widths = (DAY // 1440, DAY // 144, DAY // 24, DAY * math.ceil(length / DAY / _MOST_PERIODS))
     width = next(width for width in widths if length <= width * _MOST_PERIODS)
-    within = f"{sample} AND time BETWEEN {span[0]} AND {span[1]}"
+    within = f"plotted WHERE time BETWEEN {span[0]} AND {span[1]}"
     return [
         Period(
             datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(start or 0)),
@@ -141,7 +143,7 @@ def _periods(
 
 
 def _positions(
-    db: Database, rankers: Sequence[str], table: str, amount: str, sample: str
+    db: Database, rankers: Sequence[str], table: str, amount: str
 ) -> dict[int, Sequence[float]]:
-    rows = db.rows(totals.credit_by_position(len(rankers), table, amount, sample))
+    rows = db.rows(totals.credit_by_position(len(rankers), table, amount))
     return {position: credits for position, *credits in rows if any(credits)}

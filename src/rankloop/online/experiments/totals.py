@@ -67,17 +67,23 @@ def _pair_sums(rankers: int, amount: str) -> str:
     )
 
 
-def credit_by_user(rankers: int, *, group: str | None = None, where: str = "true") -> str:
+def credit_by_user(rankers: int, source: str, *more: str, group: str = "") -> str:
+    """`source` has the columns of `engagements`, and `more` are further aggregates of it."""
     earns = " OR ".join(f"credit_{n} > 0" for n in range(rankers))
     return f"""
-        SELECT user_key, {f"{group} AS part," if group else ""} {_pair_sums(rankers, "reward")},
+        SELECT user_key, {group and f"{group} AS part,"} {_pair_sums(rankers, "reward")},
             sum(CASE WHEN {earns} THEN abs(reward) ELSE 0 END) AS reward,
-            count(CASE WHEN ({earns}) AND reward <> 0 THEN 1 END) AS engagements,
-            count(CASE WHEN reward <> 0 THEN 1 END) AS events,
-            count(CASE WHEN reward <> 0 AND stray THEN 1 END) AS strays,
-            count(CASE WHEN reward < 0 THEN 1 END) AS negatives,
-            min(time) AS first, max(time) AS last
-        FROM engagements WHERE {where} GROUP BY user_key{f", {group}" if group else ""}"""
+            count(CASE WHEN ({earns}) AND reward <> 0 THEN 1 END) AS engagements, {", ".join(more)}
+        FROM {source} GROUP BY user_key{group and f", {group}"}"""
+
+
+def activity(*, strays: bool, times: bool) -> list[str]:
+    """Aggregates for the checks and the span. Each takes time, even where it can only be null."""
+    return [
+        "count(CASE WHEN reward <> 0 THEN 1 END) AS events",
+        *["count(CASE WHEN reward <> 0 AND stray THEN 1 END) AS strays"] * strays,
+        *["min(time) AS first", "max(time) AS last"] * times,
+    ]
 
 
 def exposure_by_user(rankers: int) -> str:
@@ -86,10 +92,10 @@ def exposure_by_user(rankers: int) -> str:
         FROM showings GROUP BY user_key"""
 
 
-def credit_by_position(rankers: int, table: str, amount: str, where: str) -> str:
+def credit_by_position(rankers: int, table: str, amount: str) -> str:
     sums = ", ".join(f"coalesce(sum({amount} * credit_{n}), 0) AS c{n}" for n in range(rankers))
     return f"""
-        SELECT position, {sums} FROM {table} WHERE position BETWEEN 0 AND 20 AND {where}
+        SELECT position, {sums} FROM {table} WHERE position BETWEEN 0 AND 20
         GROUP BY position ORDER BY position"""
 
 
