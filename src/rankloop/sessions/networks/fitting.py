@@ -10,6 +10,7 @@ import torch
 from rankloop.core.arrays import Ints
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
+from rankloop.ranking.evaluation.wording import counted
 from rankloop.sessions.family import FAMILY
 from rankloop.sessions.learning.parts import Learnt, Task
 from rankloop.sessions.learning.settings import Settings
@@ -105,7 +106,7 @@ def _train(
             if path:
                 progress.save(path)
     network.load_state_dict(progress.best)
-    rounds = f"{len(progress.curve)} {'epochs' if parts == 1 else 'rounds'}"
+    rounds = counted(len(progress.curve), "epoch" if parts == 1 else "round")
     kept = f", and kept number {progress.best_round + 1}, which validated best" if checked else ""
     return tuple(progress.curve), [*notes, f"{task.name} trained for {rounds}{kept}."]
 

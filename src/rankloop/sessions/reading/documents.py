@@ -9,6 +9,7 @@ from rankloop.core.arrays import Ints
 from rankloop.core.data import offsets_of, query_of_rows
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.progress import track
+from rankloop.ranking.evaluation.wording import counted
 from rankloop.readers.cells import as_text
 from rankloop.readers.tables import Source, name_of, read_table
 from rankloop.sessions.logs.log import SessionLog
@@ -31,7 +32,7 @@ def with_documents(log: SessionLog, source: Source) -> SessionLog:
         )
     notes = [f"{name}: {documents.height:,} documents."]
     if missing := int((shown < 0).sum()):
-        notes.append(f"Left out {missing:,} results whose documents are not in {name}.")
+        notes.append(f"Left out {counted(missing, 'result')} with no document in {name}.")
     lexicon = {word: number for number, word in enumerate(log.words)}
     rows = np.flatnonzero(shown >= 0)
     log = replace(

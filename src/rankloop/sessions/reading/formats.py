@@ -12,6 +12,7 @@ from rankloop.readers.cells import not_numbers
 from rankloop.readers.columns import is_id, named, why_not_a_feature
 from rankloop.readers.streams import TextFile, first_bytes
 from rankloop.readers.tables import Source, sources_of, verbatim_batches
+from rankloop.sessions.reading.aol import has_aol_header
 
 Format = Literal["table", "aol", "nested", "trec"]
 
@@ -42,8 +43,11 @@ def usual_roles(columns: Sequence[str]) -> dict[str, str]:
 
 def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
     """The format, and the first rows."""
-    if _is_xml(source):
-        return "trec", pl.DataFrame()
+    if file := text_file(source):
+        if file.head[:100].lstrip().startswith(b"<") and b"<session" in file.head[:10_000]:
+            return "trec", pl.DataFrame()
+        if has_aol_header(file):
+            return "aol", pl.DataFrame()
     start = next(verbatim_batches(source)).frame.head(200)
     start.columns = [name.strip() for name in start.columns]
     roles = usual_roles(start.columns)
@@ -63,7 +67,7 @@ def is_session_log(data: Any, query: str | None = None) -> bool:
         form, start = format_of(sources_of(data)[0])
     except InputError:
         return False
-    if form in ("trec", "nested"):
+    if start.is_empty() or form == "nested":
         return True
     roles = usual_roles(start.columns)
     if query is not None and not named([roles.get("query", "")], query):
@@ -90,11 +94,9 @@ def _holds_numbers(column: pl.Series) -> bool:
     return column.dtype.is_numeric()
 
 
-def _is_xml(source: Source) -> bool:
+def text_file(source: Source) -> TextFile | None:
     if not isinstance(source, str | os.PathLike):
-        return False
+        return None
     path = Path(source).expanduser()
-    if path.is_dir() or first_bytes(path).startswith((b"PAR1", b"PK\x03\x04")):
-        return False
-    head = TextFile(path).head[:10_000].lstrip()
-    return head.startswith(b"<") and b"<session" in head
+    is_text = not (path.is_dir() or first_bytes(path).startswith((b"PAR1", b"PK\x03\x04")))
+    return TextFile(path) if is_text else None

@@ -8,8 +8,10 @@ import polars as pl
 from rankloop.core.errors import InputError, quoted
 from rankloop.readers.cells import as_text
 from rankloop.readers.columns import find_column
+from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, name_of, read_batches
-from rankloop.sessions.reading.formats import usual_roles
+from rankloop.sessions.reading.aol import aol_batches, has_aol_header
+from rankloop.sessions.reading.formats import text_file, usual_roles
 from rankloop.sessions.reading.rows import Rows
 
 _FLAGS = {"query": "--query", "doc": "--doc", "click": "--label"}
@@ -24,7 +26,7 @@ def read_flat(
     def column(name: str, flag: str) -> str:
         return str(find_column(seen, (), given=name, flag=flag, source=name_of(source)))
 
-    for batch in read_batches(source, skip=lambda name: True):
+    for batch in _batches(source):
         seen.update(dict.fromkeys(batch.frame.columns))
         ignored = [column(name, "--ignore") for name in ignore]
         roles = usual_roles([name for name in seen if name not in ignored])
@@ -63,3 +65,9 @@ def read_aol(source: Source, ignore: Sequence[str]) -> Iterator[Rows]:
         roles = {"title": "(title)", **roles, "click": "(click)", "turn": "(turn)"}
         roles.pop("position", None)
         yield Rows(replace(rows.batch, frame=frame), roles)
+
+
+def _batches(source: Source) -> Iterator[Loaded]:
+    if (file := text_file(source)) and has_aol_header(file):
+        return aol_batches(file)
+    return read_batches(source, skip=lambda name: True)

@@ -1,0 +1,78 @@
+"""Small logs and models for the tests."""
+
+import random
+
+import numpy as np
+import polars as pl
+
+import rankloop as rl
+from rankloop.sessions.family import FAMILY
+from rankloop.sessions.learning.privacy import find_public
+from rankloop.sessions.logs.samples import whole
+from rankloop.sessions.training.recipes import recipes_for
+
+TINY = {"size": 8, "embedding": 8, "epochs": 1}
+EXTENSIONS = {"body": True, "clicks": True, "attention": True, "user": True}
+
+
+def fit(name, table, **params):
+    """A model fitted on the whole table, without the measuring that `rl.train` does."""
+    usual = TINY if FAMILY[name].network else {"encoder": "none"} if name == "auto" else {}
+    (recipe,) = recipes_for([name], usual | params)
+    sample = whole(rl.read_sessions(table))
+    public = find_public(sample, recipe.settings.min_users)
+    learnt = recipe.fit(sample, public)
+    hashes = np.unique(sample.log.session_hashes)
+    return rl.SessionModel(name, learnt.ranker, learnt.suggester, public, hashes)
+
+
+def table_of(sessions, users=None):
+    """Each session is a list of (query, titles, the clicked one's place)."""
+    return pl.DataFrame(
+        {
+            "session_id": f"s{number}",
+            "user_id": users[number] if users else f"u{number}",
+            "query": query,
+            "title": title,
+            "clicked": int(place == clicked),
+        }
+        for number, searches in enumerate(sessions)
+        for query, titles, clicked in searches
+        for place, title in enumerate(titles)
+    )
+
+
+def easy(sessions, seed, words=("red", "green", "blue", "black", "white", "pink"), then=" shoes"):
+    """People click the title that has their word, and then add another word to it."""
+    rng, made = random.Random(seed), []
+    for _ in range(sessions):
+        word = rng.choice(words)
+        titles = rng.sample([word, *rng.sample([w for w in words if w != word], 3)], 4)
+        made.append([(query, titles, titles.index(word)) for query in (word, word + then)])
+    return table_of(made)
+
+
+def write_encoder(folder):
+    """A cross-encoder with random weights, as `save_pretrained` leaves one."""
+    import tokenizers
+    import torch
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "red", "green", "blue", "the", "world", "news", "guide"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "max_position_embeddings": 96}
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        num_labels=1,
+        initializer_range=1.0,
+        **sizes,
+    )
+    torch.manual_seed(0)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    return folder
