@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -69,9 +70,14 @@ class Load:
             return set(self.acknowledged)
 
 
-def is_sealing(data):
+def is_sealing(data, since):
+    """A draft, or a part whose segment is still there. Older ones are left from an earlier kill."""
     twins = (data / "searches" / f"{live.stem}.parquet" for live in data.glob("live/*.sqlite"))
-    return (data / "live" / "part.draft").exists() or any(twin.exists() for twin in twins)
+    for file in (data / "live" / "part.draft", *twins):
+        with suppress(FileNotFoundError):
+            if file.stat().st_mtime > since:
+                return True
+    return False
 
 
 def stored(data):
@@ -82,30 +88,31 @@ def stored(data):
         return [Counter(key for (key,) in db.rows(sql)) for sql in queries]
 
 
-def strike(server, load, in_sealing, pause):
+def strike(server, load, in_sealing, pause, since):
     before, deadline = len(load.acknowledged), time.monotonic() + 60
     while len(load.acknowledged) < before + 100 and time.monotonic() < deadline:
         time.sleep(0.01)
     time.sleep(pause)
-    while in_sealing and not is_sealing(server.data) and time.monotonic() < deadline:
+    while in_sealing and not is_sealing(server.data, since) and time.monotonic() < deadline:
         time.sleep(0.0005)
     server.kill()
 
 
 def crash(data, rounds):
-    chance, figures = random.Random(0), Counter()
+    chance, figures, since = random.Random(0), Counter(), time.time()
     with Server(data, "--segment-mib", 0.1) as server, ThreadPoolExecutor(SENDERS) as pool:
         client, load = rl.Client(server.url), Load(server.url)
         client.create_experiment("e", list(RANKINGS))
         senders = [pool.submit(load.run, sender) for sender in range(SENDERS)]
         try:
             for number in range(rounds):
-                strike(server, load, number % 2 == 0, chance.uniform(0, 0.3))
+                strike(server, load, number % 2 == 0, chance.uniform(0, 1), since)
                 acknowledged, (events, pages) = load.so_far(), stored(data)
-                figures["kills during sealing"] += is_sealing(data)
+                figures["kills during sealing"] += is_sealing(data, since)
                 figures["acknowledged events lost"] += len(acknowledged - events.keys())
                 copied = sum(copies > load.sent[key] for key, copies in events.items())
                 figures["records copied by the store"] += copied + pages.total() - len(pages)
+                since = time.time()
                 server.start()
             load.running = False
             for sender in senders:

@@ -93,6 +93,9 @@ def test_a_batch_is_stored_whole_or_not_at_all(client, http, name):
         {"rankers": ["a", "b", "c"], "method": "balanced"},
         {"split": {"a": 1, "b": 0}},
         {"guardrails": ["latency=soon"]},
+        {"guardrails": ["=1"]},
+        {"metrics": ["click/"]},
+        {"rankers": ["a", "A"]},
         {"name": ".."},
     ],
 )

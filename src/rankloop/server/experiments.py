@@ -10,6 +10,7 @@ import msgspec
 
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.results import plain
+from rankloop.online.events.labels import label_key
 from rankloop.online.events.store.segment import exclusive
 from rankloop.online.experiments import Experiment
 from rankloop.online.experiments.settings import number
@@ -121,13 +122,21 @@ def _check(new: NewExperiment) -> None:
     if not new.name.strip(". "):
         raise InputError(f"{new.name!r} cannot be part of an address. Choose another name.")
     choose_method(new.method, len(new.rankers))
-    guarded = set()
+    if len({label_key(name) for name in new.rankers}) < len(new.rankers):
+        raise InputError("The rankers' names must differ by more than case or spacing.")
+    guarded = []
     for guardrail in new.guardrails or ():
         metric, sign, margin = guardrail.rpartition("=")
-        guarded.add(metric if sign else guardrail)
+        guarded.append(metric if sign else guardrail)
         if sign:
             number(margin, "A guardrail's margin")
-    if new.metrics and guarded >= set(new.metrics):
+    for metric in (*(new.metrics or ()), *guarded, *(new.lower_is_better or ())):
+        parts = metric.split("/")
+        if len(parts) > 2 or "=" in metric or not all(map(str.strip, parts)):
+            raise InputError(
+                f"{metric!r} is no metric. Name a kind of event, or a ratio such as click/searches."
+            )
+    if new.metrics and set(guarded) >= set(new.metrics):
         raise InputError(f"{quoted(new.metrics)} are all guardrails. Name a metric to improve.")
 
 
