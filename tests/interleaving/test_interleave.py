@@ -75,3 +75,8 @@ def test_merging_imports_no_heavy_library():
         "print([name for name in ('numpy', 'polars', 'scipy') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_ids_as_numbers_and_as_text_are_not_merged_into_repeats():
+    with pytest.raises(rl.InputError, match="shown twice"):
+        rl.interleave({"old": [1, 2], "new": ["1", "2"]})

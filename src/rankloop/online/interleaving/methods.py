@@ -69,6 +69,8 @@ def interleave(
     method = choose_method(method, len(rankings))
     rule = METHODS[method]
     lists = [_checked(name, ranking) for name, ranking in rankings.items()]
+    if len({isinstance(ids[0], str) for ids in lists if ids}) > 1:
+        _refuse_twins({item for ids in lists for item in ids})
     if rule.longest_page is not None and min(k, sum(map(len, lists))) > rule.longest_page:
         raise InputError(
             f"{method!r} makes pages of at most {rule.longest_page:,} items, and k is {k:,}. "
@@ -78,6 +80,15 @@ def interleave(
     names = tuple(rankings)
     named = [None if team is None else names[team] for team in teams]
     return Page(method, names, items, named, lists, credits)
+
+
+def _refuse_twins(items: set[Hashable]) -> None:
+    for item in items:
+        if not isinstance(item, str) and str(item) in items:
+            raise InputError(
+                f"The rankings have both {item!r} and {str(item)!r}, so one item could be shown "
+                "twice. Give all ids as text."
+            )
 
 
 def _checked(name: str, ranking: Iterable[Hashable]) -> Ranking:
