@@ -208,7 +208,7 @@ def test_a_rise_in_a_search_metric_goes_by_its_name(name, winner):
 
 def test_columns_of_the_assignment_are_not_metrics():
     table = per_user(clicks=(2, 2), bucket=(25, 75), user_hash=(1, 9), is_exposed=(0, 1))
-    result = rl.analyze(table)
+    result = rl.analyze(table.with_columns(assigned_at=1.7e9 + pl.col("bucket")))
     assert ([c.metric for c in result.comparisons], result.winner) == (["clicks"], None)
     assert rl.analyze(table, metrics="bucket").winner == "treatment"
 
@@ -239,3 +239,9 @@ def test_many_outliers_are_kept_and_reported():
     clicks = pl.when(pl.int_range(pl.len()) < 8).then(10_000).otherwise("clicks")
     result = rl.analyze(per_user(2000, clicks=(2, 3)).with_columns(clicks=clicks))
     assert "8 users far beyond all others, 4 of them" in check(result, "outliers").message
+
+
+@pytest.mark.parametrize(("kind", "warned"), [("click", True), ("search", False)])
+def test_a_log_of_engagements_alone_may_lack_idle_users(kind, warned):
+    rows = pl.concat(per_user().with_columns(kind=pl.lit(name)) for name in ("click", kind))
+    assert ("did nothing" in " ".join(rl.analyze(rows, per_event=True).notes)) == warned

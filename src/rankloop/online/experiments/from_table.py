@@ -6,6 +6,7 @@ from rankloop.core.errors import InputError, quoted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database
 from rankloop.online.events.kinds import (
+    active_codes,
     describe_weights,
     weights_of,
 )
@@ -67,6 +68,11 @@ def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) ->
     has_pages, taken = False, {*log.roles.values(), *log.numbers}
     if is_ab:
         stage_arms(db, log, codes)
+        if kinds and len(active_codes(kinds)) == len(kinds):
+            notes.append(
+                "The log has no searches or impressions, so it may lack the users who did nothing. "
+                "Without them the means are too high, and the difference can be wrong."
+            )
     else:
         notes += [*fill_teams(db, log, weights, settings), *describe_rewards(db, log)]
         has_pages = stage_credit(db, log, weights, codes)

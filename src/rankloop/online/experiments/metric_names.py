@@ -20,6 +20,7 @@ _NEGATED = re.compile(
     r"(^|_)(no|not|non|without|free|saved|savings?|to_(churn|cancel\w*)|watch\w*|dwell|play\w*"
     r"|view\w*)($|_)"
 )
+_MOMENT = re.compile(r"_(at|date|timestamp|ts)$")
 _EARLIER = re.compile(r"^(pre|prior|before)_|_(pre|prior|before)$")
 
 
@@ -29,7 +30,7 @@ def _words(name: str) -> str:
 
 def is_outcome(name: str) -> bool:
     """A user's bucket differs between the arms by design, and would always win."""
-    return not (_EARLIER.search(_words(name)) or _OF_ASSIGNMENT.search(_words(name)))
+    return not any(kind.search(_words(name)) for kind in (_EARLIER, _MOMENT, _OF_ASSIGNMENT))
 
 
 def is_unwelcome(name: str) -> bool:
