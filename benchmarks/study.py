@@ -1,7 +1,6 @@
 """What PCA, selection, balancing and the choice of library are worth: docs/study.md."""
 
 import itertools
-from functools import cache
 
 import numpy as np
 import polars as pl
@@ -44,7 +43,6 @@ def reference_table():
     return cached("reference.csv", lambda path: generate_judgments().table.write_csv(path))
 
 
-@cache
 def table(name):
     return rl.read(reference_table()) if name == GENERATED else read_set(name)
 
