@@ -22,7 +22,7 @@ def model(request, table):
 
 
 def answers(model, table, search_id):
-    """Its scores by document, and the weights of the queries that might follow the search before."""
+    """Its scores by document, and a weight from its suggester after the search before."""
     log, rows = rl.read_sessions(table), np.flatnonzero(table["search_id"] == search_id)
     search = np.searchsorted(log.offsets, np.flatnonzero(log.input_rows == rows[0]), "right") - 1
     found = []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from rankloop.api.loading import is_session_model, load
+from rankloop.api.loading import load
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
 from rankloop.core.progress import track
@@ -37,7 +37,7 @@ def suggest(
 
 def opened(model: Any) -> SessionModel:
     found = load(model) if isinstance(model, str | os.PathLike) else model
-    if not is_session_model(found):
+    if not isinstance(found, SessionModel):
         raise InputError(
             f"{getattr(found, 'ranker', 'That')} is not a session model, and cannot read queries "
             "and titles. Train one on a log with session_id, query, title and clicked."
@@ -80,12 +80,12 @@ def train_on_sessions(
     recipes = recipes_for(rankers or ["auto"], params, seed, checkpoints)
     if not early_stopping:
         recipes = [replace(r, settings=replace(r.settings, patience=0)) for r in recipes]
-    read, keep = partial(read_sessions, **columns), dict.fromkeys(by, "--by")
+    keep = dict.fromkeys(by, "--by")
     model = train_sessions(
-        read(data, keep=keep if test is None else None),
+        read_sessions(data, keep=keep if test is None else None, **columns),
         recipes,
-        valid=None if valid is None else read(valid),
-        test=None if test is None else read(test, keep=keep),
+        valid=None if valid is None else read_sessions(valid, **columns),
+        test=None if test is None else read_sessions(test, keep=keep, **columns),
         folds=folds,
         metrics=metrics or METRICS,
         by=by,

@@ -75,7 +75,7 @@ class _Document:
 def generate_sessions(sessions: int = 1000, *, results: int = 8, seed: int = 0) -> pl.DataFrame:
     """A flat session log, with so many results for each search. The seed also makes the world."""
     world = _World(seed, results)
-    rng, searches = world.rng, []
+    rng, searches = world.rng, list[dict[str, Any]]()
     users = max(sessions // _SESSIONS_PER_USER, 1)
     interests = [rng.sample(range(len(world.senses)), 2) for _ in range(users)]
     for session in range(sessions):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -59,7 +60,7 @@ def _means(evaluation: Evaluation, metric: str) -> Plot:
         axes = figure.subplots()
         for height, system in enumerate(systems):
             value, colour = system.metrics[metric], BLUE if system is first else GREY
-            axes.plot([value.low, value.high], [height, height], color=colour)
+            axes.plot(np.array([value.low, value.high]), [height, height], color=colour)
             axes.plot(value.mean, height, "o", color=colour, markersize=5)
         axes.set_yticks(range(len(systems)), [shorten(system.name) for system in systems])
         axes.set(xlabel=metric, ylim=(len(systems) - 0.5, -0.5))

@@ -24,7 +24,7 @@ def count_clicks(log: SessionLog, pages: Ints) -> ClickRates:
     keys = _keys(log, pages)
     is_known, sizes = keys != 0, log.sizes[pages]
     clicks = log.clicks[log.results_of(pages)] > 0
-    expected = np.repeat(np.diff(log.clicked[1])[pages] / sizes, sizes)
+    expected = np.repeat(log.click_counts[pages] / sizes, sizes)
     rows, (distinct, places) = (
         np.nonzero(is_known)[0],
         np.unique(keys[is_known], return_inverse=True),
@@ -38,7 +38,7 @@ def count_clicks(log: SessionLog, pages: Ints) -> ClickRates:
 
 def _keys(log: SessionLog, searches: Ints) -> Hashes:
     """A column for each of `CLICK_SIGNALS`, with 0 where there was no query before."""
-    documents = log.document_hashes[log.shown[log.results_of(searches)]]
+    documents = log.document_hashes[log.documents_of(searches)]
     owners = np.repeat(searches, log.sizes[searches])
     query, before = (log.query_hashes[log.asked[each]] for each in (owners, owners - 1))
     after = paired(paired(before, before), documents) * (log.places[owners] > 0)

@@ -31,7 +31,7 @@ class Encoder:
         tokenizer.enable_padding(pad_id=network.config.pad_token_id or 0)
 
     def score(self, log: SessionLog, searches: Ints) -> Floats:
-        documents = log.shown[log.results_of(searches)]
+        documents = log.documents_of(searches)
         queries = log.queries.raw.gather(np.repeat(log.asked[searches], log.sizes[searches]))
         texts = log.titles.raw.gather(documents) + " " + log.bodies.raw.gather(documents)
         pairs = list(zip(queries, texts, strict=True))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array, diags_array
 
 from rankloop.core.arrays import Floats, Ints
 from rankloop.sessions.counting.lexical import Collection
@@ -18,7 +18,6 @@ TEXT_SIGNALS = (
     *("clicked earlier", "skipped earlier"),
 )
 _MEMORY, _FADING = 10, 0.7
-Sparse = sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,30 +25,30 @@ class _Past:
     """The searches before some searches, and how much each counts for each."""
 
     searches: Ints
-    weights: Sparse
+    weights: csr_array
 
 
 def text_signals(log: SessionLog, searches: Ints, titles: Collection, bodies: Collection) -> Floats:
     """A row for each result of the searches, and a column for each of `TEXT_SIGNALS`."""
     width, idf = len(log.words), titles.idf(log)
     owners = np.repeat(np.arange(len(searches)), log.sizes[searches])
-    documents = log.shown[log.results_of(searches)]
+    documents = log.documents_of(searches)
     title, body = (texts.counts(documents, width) for texts in (log.titles, log.bodies))
     in_title, anywhere = title.sign(), (title + body).sign()
 
-    def words_of(some: Ints) -> Sparse:
+    def words_of(some: Ints) -> csr_array:
         return log.queries.counts(log.asked[some], width).sign()
 
-    def share(wanted: Sparse, found: Sparse, weights: Floats = idf) -> Floats:
+    def share(wanted: csr_array, found: csr_array, weights: Floats = idf) -> Floats:
         return (wanted[owners] * found) @ weights / np.maximum(wanted @ weights, 1e-9)[owners]
 
-    def others(words: Sparse) -> Sparse:
+    def others(words: csr_array) -> csr_array:
         return words - words * query
 
     query, past = words_of(searches), _past(log, searches, _MEMORY)
     last, before = _past(log, searches, 1), _earlier_sessions(log, searches)
     added = query - query * (last.weights @ words_of(last.searches))
-    added = sparse.diags_array((log.places[searches] > 0) * 1.0) @ added
+    added = diags_array((log.places[searches] > 0) * 1.0) @ added
     asked = log.asked[searches][owners]
     columns = [
         share(query, titles.saturated(title)),
@@ -71,7 +70,12 @@ def text_signals(log: SessionLog, searches: Ints, titles: Collection, bodies: Co
 
 def _past(log: SessionLog, searches: Ints, most: int) -> _Past:
     owners, lags = np.nonzero(np.arange(most) < log.places[searches][:, None])
-    return _gathered(len(searches), owners, searches[owners] - lags - 1, _FADING**lags)
+    return _gathered(
+        len(searches),
+        owners,
+        searches[owners] - lags - 1,
+        np.power(_FADING, lags, dtype=np.float64),
+    )
 
 
 def _earlier_sessions(log: SessionLog, searches: Ints) -> _Past:
@@ -84,7 +88,7 @@ def _earlier_sessions(log: SessionLog, searches: Ints) -> _Past:
 
 def _gathered(count: int, owners: Ints, earlier: Ints, weights: Floats) -> _Past:
     distinct, columns = np.unique(earlier, return_inverse=True)
-    return _Past(distinct, Sparse((weights, (owners, columns)), shape=(count, len(distinct))))
+    return _Past(distinct, csr_array((weights, (owners, columns)), shape=(count, len(distinct))))
 
 
 def _shared_pairs(log: SessionLog, queries: Ints, texts: Texts, documents: Ints) -> Floats:
@@ -106,30 +110,31 @@ def _of_earlier_results(
 ) -> list[Floats]:
     results = log.results_of(past.searches)
     pages = np.repeat(np.arange(len(past.searches)), log.sizes[past.searches])
-    both = np.concatenate((documents, log.shown[results]))
+    both = np.concatenate((documents, log.documents_of(past.searches)))
     words = (log.titles.counts(both, len(idf)) + log.bodies.counts(both, len(idf))).sign()
-    words = _unit(words @ sparse.diags_array(idf))
+    words = _unit(words @ diags_array(idf))
     ids = np.unique(log.document_hashes[both], return_inverse=True)[1]
-    same = Sparse((np.ones(len(ids)), (np.arange(len(ids)), ids)), shape=(len(ids), len(ids)))
+    same = csr_array((np.ones(len(ids)), (np.arange(len(ids)), ids)), shape=(len(ids), len(ids)))
     now, is_clicked = len(documents), log.clicks[results] > 0
     alike, again = [], []
     for counts in (is_clicked, ~is_clicked):
         entries = (np.ones(counts.sum()), (pages[counts], np.flatnonzero(counts)))
-        weights = past.weights @ Sparse(entries, shape=(len(past.searches), len(results)))
+        weights = past.weights @ csr_array(entries, shape=(len(past.searches), len(results)))
         alike.append(_products(_unit(weights @ words[now:]), owners, words[:now]))
         again.append(np.minimum(_products(weights @ same[now:], owners, same[:now]), 1))
     return [*alike, *again]
 
 
-def _products(profiles: Sparse, owners: Ints, rows: Sparse) -> Floats:
+def _products(profiles: csr_array, owners: Ints, rows: csr_array) -> Floats:
     """Each row times its owner's profile, without a copy of the profile for each row."""
     cells = rows.tocoo()
     if not cells.nnz:
         return np.zeros(len(owners))
     profiles.sort_indices()
-    return np.bincount(cells.row, cells.data * profiles[owners[cells.row], cells.col], len(owners))
+    products = cells.data * profiles[owners[cells.row], cells.col]
+    return np.bincount(cells.row, products, len(owners)).astype(np.float64)
 
 
-def _unit(rows: Sparse) -> Sparse:
+def _unit(rows: csr_array) -> csr_array:
     norms = np.maximum(np.sqrt((rows * rows).sum(axis=1)), 1e-9)
-    return Sparse(sparse.diags_array(1 / norms) @ rows)
+    return csr_array(diags_array(1 / norms) @ rows)

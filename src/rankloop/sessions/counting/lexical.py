@@ -71,7 +71,7 @@ class Lexical:
     def _score(self, log: SessionLog, searches: Ints) -> Floats:
         width = len(log.words)
         queries = log.queries.counts(np.repeat(log.asked[searches], log.sizes[searches]), width)
-        titles = log.titles.counts(log.shown[log.results_of(searches)], width)
+        titles = log.titles.counts(log.documents_of(searches), width)
         if self.method == "bm25":
             return (queries * self.titles.saturated(titles)) @ self.titles.idf(log)
         # Dirichlet smoothing by one average title's worth of words.

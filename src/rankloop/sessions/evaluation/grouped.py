@@ -57,7 +57,7 @@ class Panel:
     def slices(self, more: Mapping[str, Groups]) -> tuple[Slice, ...]:
         headline, groups, slices = self.metrics[0], self._groups(), []
         counts = ~np.isnan(next(iter(self.measured.values()))[headline.name].values)
-        for by, parts in (self._groupings() | more).items():
+        for by, parts in {**self._groupings(), **more}.items():
             for value, searches in parts:
                 if count := int(counts[searches].sum()):
                     systems, tests = self._judge(searches, [headline], groups)

@@ -1,6 +1,6 @@
 """Which text may be suggested: only what enough different people have typed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rankloop.core.arrays import Mask
+from rankloop.core.arrays import Ints, Mask
 from rankloop.ranking.model.hashing import Hashes, hash_ids
-from rankloop.sessions.logs.samples import Sample
+from rankloop.sessions.logs.samples import Sample, pieces
 from rankloop.sessions.logs.text import folded
+
+_SESSIONS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,30 +48,44 @@ class Public:
 
 
 def find_public(sample: Sample, min_users: int) -> Public:
-    log, searches = sample.log, sample.searches
-    typed = pl.DataFrame(
+    log = sample.log
+    of_spelling, of_query = np.zeros((2, len(log.queries)), np.int32)
+    of_word, meaning = np.zeros(len(log.words), np.int32), np.zeros(len(log.queries), np.int32)
+    for searches in _person_by_person(sample):
+        people, spellings = log.people[log.session_of[searches]], log.asked[searches]
+        owners, words = log.queries.flat(spellings)
+        meaning[spellings] = log.meant[searches]
+        _count_people(of_spelling, spellings, people)
+        _count_people(of_query, log.meant[searches], people)
+        _count_people(of_word, words, people[owners])
+    spellings = np.flatnonzero((of_spelling > 0) & (of_query[meaning] >= min_users))
+    queries = pl.DataFrame(
         {
-            "query": log.meant[searches],
-            "spelling": log.asked[searches],
-            "person": log.people[log.session_of[searches]],
+            "key": log.keys.gather(spellings),
+            "text": folded(log.queries.raw.gather(spellings)).str.replace_all(r"\s+", " "),
+            "people": of_query[meaning[spellings]],
+            "usual": of_spelling[spellings],
         }
-    ).unique(["query", "person"], keep="first", maintain_order=True)
-    people = pl.col("person").n_unique().alias("people")
-    queries = typed.group_by("query").agg(people, pl.col("spelling").mode().min())
-    queries = queries.with_columns(
-        key=log.keys.gather(queries["query"]),
-        spelling=folded(log.queries.raw.gather(queries["spelling"])).str.replace_all(r"\s+", " "),
-    ).filter(pl.col("key") != "")
-    owners, tokens = log.queries.flat(typed["query"].to_numpy())
-    words = pl.DataFrame({"word": tokens, "person": typed["person"].gather(owners)})
-    words = words.group_by("word").agg(people)
-    is_public, order = pl.col("people") >= min_users, -pl.col("people").cast(pl.Int64)
-    common = queries.filter(is_public).sort(order, "key").select("key", "spelling", "people")
+    ).sort(-pl.col("people"), "key", -pl.col("usual"))
+    queries = queries.filter(pl.col("key").is_first_distinct(), pl.col("key") != "")
+    common = np.argsort(-of_word, kind="stable")[: np.count_nonzero(of_word >= min_users)]
+    rare = pieces(np.flatnonzero((of_query > 0) & (of_query < min_users)), _SESSIONS_AT_ONCE)
     return Public(
-        {key: (spelling, count) for key, spelling, count in common.iter_rows()},
-        {log.words[w]: count for w, count in words.filter(is_public).sort(order, "word").rows()},
-        np.unique(_bags(queries.filter(~is_public)["key"])),
+        {key: (text, count) for key, text, count, _ in queries.iter_rows()},
+        {log.words[word]: int(of_word[word]) for word in common},
+        np.sort(np.concatenate([_bags([]), *(_bags(log.keys.gather(some)) for some in rare)])),
     )
+
+
+def _person_by_person(sample: Sample) -> Iterator[Ints]:
+    """The searches in parts, with all of a person's in one."""
+    parts = len(sample.sessions) // _SESSIONS_AT_ONCE + 1
+    part_of = sample.log.people[sample.sessions] % parts
+    return (sample.log.searches_of(sample.sessions[part_of == part]) for part in range(parts))
+
+
+def _count_people(counts: NDArray[np.int32], things: Ints, people: Ints) -> None:
+    np.add.at(counts, np.unique(people * len(counts) + things) % max(len(counts), 1), 1)
 
 
 def find(known: Hashes, wanted: Hashes) -> tuple[NDArray[np.intp], Mask]:

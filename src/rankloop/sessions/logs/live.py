@@ -59,9 +59,9 @@ def _step(step: Step) -> tuple[str, Sequence[Item], Sequence[Item]]:
     if isinstance(step, str):
         return step, (), ()
     if isinstance(step, Mapping) and isinstance(step.get("query"), str):
-        lists = [step.get(key) or () for key in ("clicked", "skipped")]
-        if all(isinstance(items, list | tuple) for items in lists):
-            return step["query"], *(items[:_MOST_ITEMS_OF_A_STEP] for items in lists)
+        clicked, skipped = step.get("clicked") or (), step.get("skipped") or ()
+        if isinstance(clicked, list | tuple) and isinstance(skipped, list | tuple):
+            return step["query"], clicked[:_MOST_ITEMS_OF_A_STEP], skipped[:_MOST_ITEMS_OF_A_STEP]
     raise InputError(
         f"{str(step)[:60]} is not a search. Give a query, or a mapping with 'query' and lists "
         "of the 'clicked' and 'skipped' results."

@@ -82,6 +82,9 @@ class SessionLog:
     def results_of(self, searches: Ints) -> Ints:
         return spans(self.offsets, searches)
 
+    def documents_of(self, searches: Ints) -> Ints:
+        return self.shown[self.results_of(searches)].astype(np.int64)
+
     def in_input_order(self, values: Floats) -> Floats:
         """The results' values by row of a flat log, with NaN for a row that is no result."""
         if self.input_rows is None:
@@ -115,9 +118,9 @@ class SessionLog:
     @cached_property
     def meant(self) -> Ints:
         """Like `asked`, but with one number for all the spellings of a query."""
-        frame = self.keys.to_frame("key").with_row_index()
-        first = frame.select(pl.col("index").min().over("key")).to_series().to_numpy()
-        return first.astype(np.int64)[self.asked]
+        hashes = self.keys.hash().to_numpy()
+        order = np.argsort(hashes, kind="stable")
+        return order[np.searchsorted(hashes[order], hashes)][self.asked]
 
     @cached_property
     def is_reformulated(self) -> Mask:
@@ -134,12 +137,16 @@ class SessionLog:
         # Text settles equal turns, since the order of the rows would tell of their positions.
         texts = [t.raw.gather(documents).rank("dense") for t in (self.bodies, self.titles)]
         order = np.lexsort((*(t.to_numpy() for t in texts), self.clicks[results], searches))
-        return documents[order], offsets_of(np.bincount(searches, minlength=self.searches))
+        return documents[order], offsets_of(self.click_counts)
+
+    @property
+    def click_counts(self) -> Ints:
+        return np.diff(np.searchsorted(np.flatnonzero(self.clicks), self.offsets))
 
     @cached_property
     def teaches(self) -> Mask:
         """For each search, whether it has both a clicked result and an unclicked one."""
-        clicks = np.diff(self.clicked[1])
+        clicks = self.click_counts
         return (clicks > 0) & (clicks < self.sizes)
 
     @cached_property

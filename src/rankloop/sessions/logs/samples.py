@@ -39,7 +39,7 @@ class Sample:
     def documents(self) -> Ints:
         is_shown = np.zeros(len(self.log.titles), bool)
         for searches in pieces(self.searches, 10_000):
-            is_shown[self.log.shown[self.log.results_of(searches)]] = True
+            is_shown[self.log.documents_of(searches)] = True
         return np.flatnonzero(is_shown)
 
     def scored_by(self, score: Callable[[SessionLog, Ints], Floats]) -> Floats:

@@ -35,7 +35,9 @@ def words_of(texts: pl.Series) -> pl.Series:
 
 def keys_of(texts: pl.Series | Sequence[str]) -> pl.Series:
     """Each text's words with spaces between. Queries with the same key count as the same."""
-    return words_of(pl.Series(texts, dtype=pl.String)).list.join(" ")
+    texts = pl.Series(texts, dtype=pl.String)
+    starts = range(0, max(len(texts), 1), _TEXTS_AT_ONCE)
+    return pl.concat([words_of(texts.slice(n, _TEXTS_AT_ONCE)).list.join(" ") for n in starts])
 
 
 def written(key: str) -> str:

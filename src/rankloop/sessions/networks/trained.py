@@ -82,7 +82,7 @@ class Trained:
         scores = [torch.empty(0)]
         for rows, batch, reading in self._read(log, searches, _SEARCHES_AT_ONCE):
             owners = np.repeat(searches[rows], log.sizes[searches[rows]])
-            documents = log.shown[log.results_of(searches[rows])].astype(np.int64)
+            documents = log.documents_of(searches[rows])
             scores += [
                 click_odds(self.network, batch, reading, owners[some], documents[some], remembered)
                 for some in pieces(np.arange(len(owners)), _RESULTS_AT_ONCE)

@@ -46,7 +46,10 @@ def build_vocabulary(task: Task) -> Vocabulary:
             found += np.bincount(texts.flat(documents)[1], minlength=len(found))
     common = np.argsort(-found, kind="stable")[: np.count_nonzero(found)]
     words = list(dict.fromkeys([*typed, *(log.words[word] for word in common)]))[:most]
-    others = len(np.unique(log.queries.flat(np.unique(log.asked[train.searches]))[1])) - len(typed)
+    is_typed = np.zeros(len(log.words), bool)
+    for searches in pieces(train.searches, 50_000):
+        is_typed[log.queries.flat(log.asked[searches])[1]] = True
+    others = int(is_typed.sum()) - len(typed)
     return Vocabulary([*_MARKS, *words], len(_MARKS) + len(typed), others)
 
 

@@ -36,7 +36,7 @@ def assemble(gathering: Gathering, name: str, *, has_search_ids: bool) -> Sessio
     rows = np.concatenate([spans(run_offsets, p).astype(np.uint32) for p in pieces(order, 10_000)])
     rows = rows[shown[rows] >= 0]
 
-    documents, positions = gathering.documents.rows(), gathering.column("position")
+    documents = gathering.documents.rows()
     lexicon: dict[str, int] = {}
     return SessionLog(
         name=name,
@@ -55,7 +55,7 @@ def assemble(gathering: Gathering, name: str, *, has_search_ids: bool) -> Sessio
         offsets=offsets_of(sizes),
         shown=shown[rows],
         clicks=gathering.column("click")[rows],
-        positions=None if np.isnan(positions).all() else positions[rows],
+        positions=gathering.column("position")[rows] if gathering.has_positions() else None,
         input_rows=rows,
         input_size=len(shown),
         kept={

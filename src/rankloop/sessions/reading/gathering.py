@@ -61,8 +61,11 @@ class Gathering:
         shown = np.full(frame.height, -1, np.int32)
         shown[is_result.to_numpy()] = self.documents(frame.filter(is_result))
         self._columns["shown"].append(shown)
-        for name in ("click", "position"):
-            self._columns[name].append(frame[name].to_numpy().copy())
+        self._columns["click"].append(frame["click"].to_numpy().copy())
+        positions = frame["position"].to_numpy().copy()
+        is_blank = np.isnan(positions).all()
+        blank = np.broadcast_to(np.float32("nan"), frame.height)
+        self._columns["position"].append(blank if is_blank else positions)
         for name, column in rows.kept.items():
             self.kept[name].append(column)
 
@@ -78,6 +81,9 @@ class Gathering:
 
     def column(self, name: str) -> NDArray[Any]:
         return np.concatenate(self._columns.pop(name))
+
+    def has_positions(self) -> bool:
+        return not all(np.isnan(part).all() for part in self._columns["position"])
 
     def runs(self) -> pl.DataFrame:
         """In the order of the input, with `time` in seconds."""

@@ -26,7 +26,8 @@ def read_trec(path: Path) -> Iterator[Rows]:
     try:
         for chunk in file:
             parser.feed(chunk.decode())
-            records, places = [], []
+            records: list[dict[str, str | None]] = []
+            places: list[int] = []
             for _, element in parser.read_events():
                 if element.tag == "session":
                     sessions += 1

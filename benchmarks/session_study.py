@@ -1,0 +1,194 @@
+"""The figures of docs/session-study.md: `python -m benchmarks.session_study generated|trec`."""
+
+import ast
+import gzip
+import sys
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+import rankloop as rl
+from benchmarks.harness import print_table, real_data
+from rankloop.core.stats import estimate
+from rankloop.demo.session_generator import generate_sessions
+from rankloop.sessions.evaluation.rankings import METRICS
+from rankloop.sessions.family import FAMILY
+from rankloop.sessions.learning.privacy import find_public
+from rankloop.sessions.logs.samples import Sample, set_aside, whole
+from rankloop.sessions.training.exam import Exam, Round, set_exam
+from rankloop.sessions.training.recipes import recipes_for
+
+SEEDS, TRAINING, FEW, TESTED = (1, 2, 3), 5_000, 1_000, 1_000
+NETWORK = {
+    "size": 48,
+    "embedding": 32,
+    "batch": 64,
+    "learning_rate": 0.02,
+    "epochs": 10,
+    "patience": 2,
+}
+SMALL_NETWORK = NETWORK | {"size": 32, "batch": 16, "learning_rate": 0.01}
+
+VARIANTS = {
+    "m-nsrf": ("m-nsrf", {}),
+    "m-nsrf, no history": ("m-nsrf", {"history": False}),
+    **{
+        f"m-nsrf + {key}": ("m-nsrf", {key: True})
+        for key in ("body", "clicks", "attention", "user")
+    },
+    **{name: (name, {}) for name in ("nsrf", "seq2seq", "hred", "hred-entropy", "co-occurrence")},
+    "auto, no encoder": ("auto", {"encoder": "none", "network_from": 10**9}),
+}
+CONTRASTS = [
+    *(("m-nsrf", other) for other in ("m-nsrf, no history", "bm25", "seq2seq", "last query again")),
+    *(("m-nsrf", "nsrf"), ("m-nsrf", "hred"), ("m-nsrf", "hred-entropy"), ("hred-entropy", "hred")),
+    *((name, "m-nsrf") for name in VARIANTS if "+" in name),
+    ("m-nsrf + attention", "last query again"),
+]
+FIGURES = [
+    ("Ranking", "map"),
+    ("Suggestion", "mrr"),
+    ("Suggestion", "bleu-1"),
+    ("Suggestion", "bleu-4"),
+]
+HEADER = ["MAP", "Suggestion MRR", "BLEU-1", "BLEU-4"]
+
+
+def sit(exam, variants, network, seed):
+    papers = {}
+    for label, (name, params) in variants.items():
+        (recipe,) = recipes_for([name], (network if FAMILY[name].network else {}) | params, seed)
+        papers[label] = paper = exam.sit(recipe)
+        print(f"{label}: {paper.seconds:.0f} s. {' '.join(paper.learnt.notes)}", file=sys.stderr)
+    return papers
+
+
+def tests_of(exam, papers, treatment, control):
+    """By figure, the paired comparison within one seed."""
+    result = exam.mark(
+        {name: papers[name] for name in (treatment, control) if name in papers}, ["map"]
+    )
+    return {
+        (job, test.metric): test
+        for job, evaluation in result.jobs()
+        for test in evaluation.comparisons
+        if (test.treatment, test.control) == (treatment, control)
+    }
+
+
+def gather(means, result):
+    for job, evaluation in result.jobs():
+        for system in evaluation.systems:
+            for metric, value in system.metrics.items():
+                means[system.name][job, metric].append(value.mean)
+    for name, variety in result.suggestions.variety.items():
+        means[name]["queries"].append(variety.queries)
+        means[name]["words"].append(variety.words)
+
+
+def print_means(title, means):
+    rows = [
+        [
+            name,
+            *(f"{np.mean(found[key]):.3f}" if found[key] else "" for key in FIGURES),
+            *(", ".join(map(str, found[key])) for key in ("queries", "words")),
+        ]
+        for name, found in means.items()
+    ]
+    print_table(title, ["Model", *HEADER, "Different queries", "Different words"], rows)
+
+
+def print_contrasts(title, contrasts):
+    def cell(tests):
+        over_seeds = estimate(np.array([test.difference for test in tests]))
+        signs = "".join("+" if t.low > 0 else "−" if t.high < 0 else "0" for t in tests)
+        return f"{over_seeds.mean:+.3f} ({over_seeds.low:+.3f} to {over_seeds.high:+.3f}) `{signs}`"
+
+    rows = [
+        [
+            " − ".join(pair),
+            *(cell([s[key] for s in seeds]) if key in seeds[0] else "" for key in FIGURES),
+        ]
+        for pair, seeds in contrasts.items()
+    ]
+    print_table(title, ["Difference", *HEADER], rows)
+
+
+def generated():
+    means = [defaultdict(lambda: defaultdict(list)) for _ in range(2)]
+    contrasts = [defaultdict(list) for _ in range(2)]
+    others = {name: (name, {}) for name in FAMILY if name not in (*VARIANTS, "auto")}
+    for seed in SEEDS:
+        log = rl.read_sessions(generate_sessions(TRAINING + TESTED, seed=seed))
+        train, test = set_aside(whole(log), 1, TESTED, seed)
+        exam = Exam([Round(train, test, find_public(train, 5))], "")
+        papers = sit(exam, VARIANTS, NETWORK, seed)
+        gather(means[0], exam.mark(papers, ["map"]))
+        for pair in CONTRASTS:
+            contrasts[0][pair].append(tests_of(exam, papers, *pair))
+
+        few = Sample(log, train.sessions[:FEW])
+        exam = Exam([Round(few, test, find_public(few, 5))], "")
+        papers = sit(exam, others, SMALL_NETWORK | {"epochs": 3}, seed)
+        gather(means[1], exam.mark(papers, ["map"]))
+        for name in papers:
+            floors = ["random order"] * FAMILY[name].ranks + ["most frequent query"] * FAMILY[
+                name
+            ].suggests
+            for floor in floors:
+                contrasts[1][name, floor].append(tests_of(exam, papers, name, floor))
+    for number, sessions in enumerate((TRAINING, FEW)):
+        print_means(f"Means of {len(SEEDS)} seeds, {sessions:,} training sessions", means[number])
+        print_contrasts(f"Differences, {sessions:,} training sessions", contrasts[number])
+
+
+def log_of_2014(folder):
+    """It has ids for text. The queries are in a dictionary, and there are no titles."""
+    numbers = ast.literal_eval((folder / "query_qid.dict").read_text(encoding="utf-8"))
+    queries, rows = {number: text for text, number in numbers.items()}, []
+    for path in (
+        p for part in ("train", "valid", "test") for p in folder.glob(f"{part}_per_query*")
+    ):
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as lines:
+            for line in lines:
+                session, query, documents, _, clicks = map(ast.literal_eval, line.split("\t"))
+                search = (session, len(rows), queries[query])
+                rows += [
+                    (*search, *row) for row in zip(documents, clicks, range(1, 11), strict=True)
+                ]
+    names = ["session_id", "search_id", "query", "doc_id", "clicked", "position"]
+    return rl.read_sessions(pl.DataFrame(rows, names, orient="row"))
+
+
+def print_evaluation(title, result):
+    for job, evaluation in result.jobs():
+        names, rows = list(evaluation.queries_by_metric), []
+        behind = {t.control: t for t in evaluation.comparisons if t.metric == evaluation.headline}
+        for system in evaluation.systems:
+            first, *rest = system.metrics.values()
+            test = behind.get(system.name)
+            gap = f"{-test.difference:+.3f} ({-test.high:+.3f} to {-test.low:+.3f})" if test else ""
+            interval = f"{first.mean:.3f} ({first.low:.3f} to {first.high:.3f})"
+            rows.append([system.name, interval, gap, *(f"{value.mean:.3f}" for value in rest)])
+        header = ["Model", names[0], f"minus {evaluation.systems[0].name}", *names[1:]]
+        print_table(f"{title}: {job.lower()}, {evaluation.queries:,} queries", header, rows)
+
+
+def trec():
+    logs = real_data() / "logs"
+    plain = {"auto, no encoder": ("auto", {"encoder": "none"})}
+    log = rl.read_sessions(logs / "trec-session-2013" / "sessiontrack2013.xml.gz")
+    exam, everyone = set_exam(whole(log), None, 5, 5, 0), {name: (name, {}) for name in FAMILY}
+    papers = sit(exam, {"auto": ("auto", {})} | plain | everyone, SMALL_NETWORK, 0)
+    print_evaluation("TREC 2013", exam.mark(papers, METRICS))
+
+    exam = set_exam(whole(log_of_2014(logs / "trec-session-2014")), None, 5, 5, 0)
+    suggesting = {name: each for name, each in everyone.items() if not FAMILY[name].ranks}
+    copying = {"hred + attention": ("hred", {"attention": True})}
+    papers = sit(exam, plain | suggesting | copying, SMALL_NETWORK | {"batch": 32}, 0)
+    print_evaluation("TREC 2014", exam.mark(papers, METRICS))
+
+
+if __name__ == "__main__":
+    {"generated": generated, "trec": trec}[sys.argv[1]]()
