@@ -190,13 +190,14 @@ def memory(data, model, requests=1_000_000):
     ]
     with Server(data, "--model", f"new={model}") as server:
         rl.Client(server.url).create_experiment("e", list(lists))
-        done, rows = 0, []
+        done, rows = 0, {}
         while done < requests:
             done += sum(wrk(server, *kind, 8, 32, cpu_seconds).requests for kind in kinds)
             worker, *others = map(megabytes, server.family())
-            rows.append([f"{done:,}", f"{worker:.0f}", f"{sum(others):.0f}"])
+            rows.setdefault(done // 100_000, [f"{done:,}", f"{worker:.0f}", f"{sum(others):.0f}"])
     header = ["Requests", "Worker, MB", "Its other processes, MB"]
-    print_table("Memory under small requests to /v1/interleave, rank and events", header, rows)
+    title = "Memory under small requests to /v1/interleave, rank and events"
+    print_table(title, header, rows.values())
 
 
 def dashboard(data, model, size=10_000_000):

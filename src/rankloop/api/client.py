@@ -99,20 +99,26 @@ class Client:
     def rank(
         self,
         user_id: Id,
-        ids: Iterable[Id],
+        ids: Iterable[Id | Mapping[str, Any]],
         features: Any = None,
         *,
         feature_names: Sequence[str] | None = None,
         model: str | None = None,
         experiment: str | None = None,
+        history: Sequence[str | Mapping[str, Any]] | None = None,
+        earlier: Sequence[str] | None = None,
         **options: Unpack[PageOptions],
     ) -> Served:
         """Order candidates. `features` is a 2-D array, which is sent packed, or a dict for each.
 
         An array's columns are `feature_names`, a data frame's own, or else those of the model.
+        For a session model, give `{"id", "title"}` in place of each id, and a `query`.
         """
-        items: list[dict[str, Any]] = [{"id": item} for item in ids]
+        items: list[State] = [
+            {**item} if isinstance(item, Mapping) else {"id": item} for item in ids
+        ]
         body: State = {"user_id": user_id, "items": items, "model": model, "experiment": experiment}
+        body |= {key: given for key, given in (("history", history), ("earlier", earlier)) if given}
         if hasattr(features, "columns"):
             feature_names = list(features.columns)
         if features is not None and len(features) != len(items):
@@ -134,6 +140,18 @@ class Client:
         """The page for your own rankers' lists. Give None for a ranker that failed."""
         body = {"experiment": experiment, "user_id": user_id, "rankings": rankings, **options}
         return self._call("POST", "/v1/interleave", body, Served)
+
+    def suggest(
+        self,
+        history: Sequence[str | Mapping[str, Any]],
+        k: int = 5,
+        *,
+        model: str | None = None,
+        earlier: Sequence[str] | None = None,
+    ) -> list[str]:
+        """Next queries, the likeliest first."""
+        body = {"history": history, "k": k, "model": model, "earlier": earlier}
+        return [each["query"] for each in self._call("POST", "/v1/suggest", body)["suggestions"]]
 
     def send(self, events: Iterable[Event]) -> None:
         """Returns once the events are on disk, trying again while the server is away or busy.

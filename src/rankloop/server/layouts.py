@@ -23,4 +23,5 @@ def request_shape(names: tuple[str, ...]) -> type[RankRequest]:
     features = ("features", layout | list[Cell] | None, None)
     item: Any = msgspec.defstruct("Item", [features], bases=(Item,))
     items = ("items", Annotated[list[item], msgspec.Meta(max_length=MOST_ITEMS)])
-    return msgspec.defstruct("Request", [items], bases=(RankRequest,), kw_only=True)
+    request: Any = msgspec.defstruct("Request", [items], bases=(RankRequest,), kw_only=True)
+    return request

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 MOST_BYTES = 16 * 2**20
 MOST_ITEMS = MOST_EVENTS = MOST_FEATURES = 10_000
 MOST_CELLS = MOST_BYTES // 4
-MOST_RANKERS = MOST_PINNED = 100
+MOST_RANKERS = MOST_PINNED = MOST_STEPS = 100
+MOST_ENCODED_ITEMS = 1_000
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(max_length=10_000)]
@@ -32,6 +33,29 @@ class Item(Struct, gc=False):
 
     id: Id
     features: dict[str, Cell] | list[Cell] | None = None
+    # Only a session model checks these: to any other they are fields of the sender's own.
+    title: Annotated[Any, Meta(description="Text, for a session model")] = None
+    body: Annotated[Any, Meta(description="Text, for a session model")] = None
+
+
+class Seen(Struct, gc=False):
+    """A result of an earlier search."""
+
+    id: Id | None = None
+    title: Text | None = None
+    body: Text | None = None
+
+
+class Step(Body, kw_only=True):
+    """An earlier search, with the clicked results in their order. Text alone is a title."""
+
+    query: Text
+    clicked: Annotated[list[Text | Seen], Meta(max_length=MOST_STEPS)] | None = None
+    skipped: Annotated[list[Text | Seen], Meta(max_length=MOST_STEPS)] | None = None
+
+
+History = Annotated[list[Text | Step], Meta(max_length=MOST_STEPS)]
+Queries = Annotated[list[Text], Meta(max_length=MOST_STEPS)]
 
 
 class Pin(Body, kw_only=True):
@@ -58,7 +82,8 @@ class RankRequest(PageRequest, kw_only=True):
     items: Annotated[list[Item], Meta(max_length=MOST_ITEMS)]
     model: Name | None = None
     experiment: Name | None = None
-    history: Annotated[list[Text], Meta(max_length=100)] | None = None
+    history: History | None = None
+    earlier: Queries | None = None
     feature_names: Annotated[list[str], Meta(max_length=MOST_FEATURES)] | None = None
     packed: bytes | None = None
 
@@ -68,6 +93,28 @@ class InterleaveRequest(PageRequest, kw_only=True):
 
     experiment: Name
     rankings: Annotated[dict[Name, Ids | None], Meta(max_length=MOST_RANKERS)]
+
+
+class SuggestRequest(Body, kw_only=True):
+    """The session so far, the first search first. `earlier` is from the user's other sessions."""
+
+    history: History
+    k: Annotated[int, Meta(ge=1, le=50)] = 5
+    model: Name | None = None
+    earlier: Queries | None = None
+
+
+class Suggestion(Struct, gc=False):
+    """Scores compare only within one answer."""
+
+    query: str
+    score: float
+
+
+class Suggested(Struct, gc=False):
+    """The likeliest first."""
+
+    suggestions: list[Suggestion]
 
 
 class Placed(Struct, gc=False):

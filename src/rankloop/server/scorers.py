@@ -5,11 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
+from rankloop.api.loading import load
 from rankloop.core.arrays import Block, Floats
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.schema import Schema
-from rankloop.ranking.model import Model, load
+from rankloop.ranking.model import Model
 from rankloop.server.candidates import Candidates
+from rankloop.server.sessions import SessionScorer
 
 
 class Scorer(Protocol):
@@ -24,7 +26,8 @@ class Scorer(Protocol):
 
 
 def load_scorer(folder: Path) -> Scorer:
-    return FeatureScorer(load(folder))
+    model = load(folder)
+    return FeatureScorer(model) if isinstance(model, Model) else SessionScorer(model)
 
 
 class FeatureScorer:

@@ -11,10 +11,18 @@ from rankloop.core.errors import InputError
 from rankloop.online.events.store.writer import UnavailableError
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import METHODS
-from rankloop.server import metrics, ranking
+from rankloop.server import metrics, ranking, sessions
 from rankloop.server.errors import RefusalError
 from rankloop.server.events import normalise
-from rankloop.server.messages import Accepted, Events, InterleaveRequest, RankRequest, Served
+from rankloop.server.messages import (
+    Accepted,
+    Events,
+    InterleaveRequest,
+    RankRequest,
+    Served,
+    Suggested,
+    SuggestRequest,
+)
 from rankloop.server.routes.wire import decode, describe, read_body, reply, service_of
 from rankloop.server.service import DISK_PATIENCE_SECONDS, Service
 
@@ -48,6 +56,13 @@ async def interleave(request: Request) -> Response:
     asked = decode(body, InterleaveRequest)
     experiment = service.experiments.get(asked.experiment)
     return await _serve(service, _is_slow(body, experiment), ranking.merge, asked, experiment)
+
+
+@router.post("/v1/suggest", **describe(Suggested, SuggestRequest))
+async def suggest(request: Request) -> Response:
+    """Next queries, from a session model. Nothing is logged."""
+    asked, models = decode(await read_body(request), SuggestRequest), service_of(request).models
+    return reply(await asyncio.to_thread(sessions.suggest, asked, models.current))
 
 
 @router.post("/v1/events", **describe(Accepted, Events))
