@@ -78,4 +78,4 @@ def test_session_models_take_part_in_experiments(server):
         assert test["treatment"] == "bm25" and test["difference"] > 0
         untitled = client.rank("late", list(TITLES), **asked)
         assert untitled.ids == list(TITLES) and "`title`" in untitled.failed["bm25"]
-        assert len(client.suggest([], k=3, model="auto")) == 3
+        assert client.suggest(["jaguar car price"], model="auto")

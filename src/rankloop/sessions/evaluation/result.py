@@ -98,7 +98,7 @@ def details(evaluation: Evaluation) -> Iterator[Part]:
         if len(slices) > len(evaluation.systems):
             yield summary.slice_table(evaluation, by)
             continue
-        header = ["system", *(f"{part.value} ({part.queries:,} queries)" for part in slices)]
+        header = ["system", *(f"{p.value} ({wording.counted(p.queries, 'query')})" for p in slices)]
         rows = [
             [
                 system.name,

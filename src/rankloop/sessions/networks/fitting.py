@@ -108,6 +108,8 @@ def _train(
     network.load_state_dict(progress.best)
     rounds = counted(len(progress.curve), "epoch" if parts == 1 else "round")
     kept = f", and kept number {progress.best_round + 1}, which validated best" if checked else ""
+    if checked and progress.best_round == len(progress.curve) - 1:
+        kept = ", and was still improving: more epochs may help"
     return tuple(progress.curve), [*notes, f"{task.name} trained for {rounds}{kept}."]
 
 

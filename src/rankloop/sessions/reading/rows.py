@@ -12,7 +12,7 @@ from rankloop.sessions.logs.text import LONGEST_BODY, LONGEST_QUERY, LONGEST_TIT
 
 _IDS = ("session", "user", "topic", "search", "doc")
 _TEXTS = {"query": LONGEST_QUERY, "title": LONGEST_TITLE, "body": LONGEST_BODY}
-_LAST_TURN = 2**15 - 1
+LAST_TURN = 2**15 - 1
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,14 @@ def by_role(rows: Rows) -> pl.DataFrame:
 
     columns = {role: text(role) for role in _IDS}
     columns |= {role: text(role).fill_null("").str.head(most) for role, most in _TEXTS.items()}
+    columns["query"] = columns["query"].str.replace_all(r"\s\s+|[^\S ]", " ")
     owner = "session" if "session" in rows.roles else "user"
     if columns[owner].null_count():
         raise InputError(
             f"{batch.name}, {batch.where(first_true(columns[owner].is_null()))}: "
             f"{rows.roles[owner]!r} is blank. Fill it in, or delete the row."
         )
-    turns = numbers("turn", 1).clip(1, _LAST_TURN)
+    turns = numbers("turn", 1).clip(1, LAST_TURN)
     columns["click"] = (turns * (numbers("click", 0) > 0)).cast(pl.Int16)
     columns["position"] = numbers("position", float("nan")).cast(pl.Float32)
     return pl.DataFrame(columns)

@@ -44,25 +44,15 @@ def read_flat(
         yield Rows(batch, roles, kept)
 
 
-def read_aol(source: Source, ignore: Sequence[str]) -> Iterator[Rows]:
-    """Clicks come in the order of their rows, and an address stands in for its page's title."""
-    turn = 0
-    for rows in read_flat(source, {}, ignore, {}):
-        frame, roles = rows.batch.frame, dict(rows.roles)
-        address = as_text(frame[roles["doc"]]).str.strip_chars().replace("", None)
-        asker = roles.get("session") or roles["user"]
-        page = pl.struct(asker, roles["query"]).rle_id()
-        # A search may go on from the batch before.
-        turns = pl.int_range(1, pl.len() + 1).over(page) + pl.when(page == 0).then(turn).otherwise(
-            0
-        )
-        frame = frame.with_columns(
+def read_aol(source: Source) -> Iterator[Rows]:
+    """A row with an address is a click, and the address stands in for its page's title."""
+    for rows in read_flat(source, {}, (), {}):
+        address = as_text(rows.batch.frame[rows.roles["doc"]]).str.strip_chars().replace("", None)
+        frame = rows.batch.frame.with_columns(
             address.is_not_null().alias("(click)"),
             address.str.replace(r"^\w+://(www\.)?", "").alias("(title)"),
-            turns.alias("(turn)"),
         )
-        turn = frame["(turn)"][-1]
-        roles = {"title": "(title)", **roles, "click": "(click)", "turn": "(turn)"}
+        roles = {"title": "(title)", **rows.roles, "click": "(click)"}
         roles.pop("position", None)
         yield Rows(replace(rows.batch, frame=frame), roles)
 

@@ -17,7 +17,7 @@ from rankloop.sessions.reading.documents import with_documents
 from rankloop.sessions.reading.formats import Format, format_of
 from rankloop.sessions.reading.gathering import Gathering
 from rankloop.sessions.reading.nested import read_nested
-from rankloop.sessions.reading.rows import Rows
+from rankloop.sessions.reading.rows import LAST_TURN, Rows
 from rankloop.sessions.reading.tables import read_aol, read_flat
 from rankloop.sessions.reading.trec import read_trec
 
@@ -70,6 +70,10 @@ def read_sessions(
     log = assemble(gathering, name, has_search_ids="search" in roles)
     if set(forms) != {"table"}:
         log = replace(log, input_rows=None)
+    if set(forms) == {"aol"}:
+        # Every result is a click, and they come in their turns.
+        turns = 1 + np.arange(log.results) - np.repeat(log.offsets[:-1], log.sizes)
+        log = replace(log, clicks=turns.clip(max=LAST_TURN).astype(np.int16))
     if documents is not None:
         log = with_documents(log, documents)
     size = (
@@ -108,13 +112,13 @@ def _rows(
 ) -> Iterator[Rows]:
     if form == "table":
         return read_flat(source, given, ignore, keep)
-    if asked := [*given.values(), *keep, *(ignore if form != "aol" else ())]:
+    if asked := [*given.values(), *keep, *ignore]:
         raise InputError(
             f"{name_of(source)} is not a flat table, so its columns cannot be chosen "
             f"({quoted(asked)}). Leave those options out."
         )
     if form == "aol":
-        return read_aol(source, ignore)
+        return read_aol(source)
     return (
         read_nested(source) if form == "nested" else read_trec(Path(name_of(source)).expanduser())
     )

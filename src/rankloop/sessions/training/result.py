@@ -120,7 +120,7 @@ def _judge(test: Evaluation) -> str:
     return (
         f"{name} scores {test.headline} {own.mean:.4f} (95% interval {own.low:.4f} to "
         f"{own.high:.4f}) on {counted(test.queries, 'query')} that it never saw. "
-        f"That is {', and '.join(against)}."
+        f"That is {'; '.join(against)}."
     )
 
 

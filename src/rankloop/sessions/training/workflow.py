@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankloop.core.errors import InputError
+from rankloop.core.progress import track
 from rankloop.core.results import plain
 from rankloop.ranking.evaluation.columns import find_values
 from rankloop.ranking.evaluation.slices import by_column
@@ -40,11 +41,15 @@ def train_sessions(
     checked = None if valid is None else _apart(valid, [test], warnings)
     exam = set_exam(train, test, folds, first.settings.min_users, first.seed)
     _check(train, exam, recipes, by)
-    papers = {recipe.name: exam.sit(recipe, checked) for recipe in recipes}
+    papers = {}
+    for recipe in recipes:
+        with track(f"Fitting and measuring {recipe.name}"):
+            papers[recipe.name] = exam.sit(recipe, checked)
     result = exam.mark(papers, metrics, by)
     if test is None:
         public = find_public(train, first.settings.min_users)
-        learnt = first.fit(train, public, checked)
+        with track(f"Fitting {first.name} on all the sessions"):
+            learnt = first.fit(train, public, checked)
     else:
         public, learnt = exam.rounds[0].public, papers[first.name].learnt
     training = SessionTraining(
