@@ -167,7 +167,7 @@ def test_the_two_kinds_of_model_are_not_confused(cli, folder, tmp_path):
     rl.train(rows, ranker="linear", out=tmp_path / "table")
     assert "not a session model" in cli.refusal("suggest", tmp_path / "table", "a")
     out = ("--out", tmp_path / "model.onnx")
-    assert "session model" in cli.refusal("export", folder / "model", "--format", "onnx", *out)
+    assert "has no export" in cli.refusal("export", folder / "model", "--format", "onnx", *out)
     script = (
         "import sys, rankloop as rl; rl.load(sys.argv[1]);"
         "assert not {'torch', 'safetensors', 'rankloop.sessions.logs'} & sys.modules.keys()"

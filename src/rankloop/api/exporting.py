@@ -1,5 +1,7 @@
 """`rl.export`."""
 
+from rankloop.api.loading import is_session_model
+from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
 from rankloop.ranking.export import Export, export_model
 from rankloop.ranking.model import Model, load
@@ -19,6 +21,10 @@ def export(
     The file is written only if it gives the model's scores by the target's rules. `name` is the
     model's name in the target, by default that of the file. `store` is Solr's feature store.
     """
+    if is_session_model(model):
+        raise InputError(
+            "A session model reads text, and has no export. Serve it with `rankloop serve`."
+        )
     refuse_model_file(out)
     return export_model(
         model if isinstance(model, Model) else load(model), format, out, name, store

@@ -172,7 +172,9 @@ class SessionLog:
         """The user's last searches before a session began, the latest first."""
         found: list[int] = []
         start = self.session_offsets[session]
-        while (session := self.previous[session]) >= 0 and len(found) < most:
+        for _ in range(most):
+            if (session := self.previous[session]) < 0 or len(found) >= most:
+                break
             searches = np.arange(*self.session_offsets[session : session + 2])[::-1]
             if self.times is not None:
                 searches = searches[self.times[searches] < self.times[start]]

@@ -52,6 +52,8 @@ def train_sessions(
             learnt = first.fit(train, public, checked)
     else:
         public, learnt = exam.rounds[0].public, papers[first.name].learnt
+    if valid is not None and not learnt.curve:
+        warnings.append(f"{valid.name} went unused: only networks need validation sessions.")
     training = SessionTraining(
         ranker=first.name,
         test=result,
