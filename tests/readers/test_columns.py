@@ -213,9 +213,11 @@ def test_pandas_own_types_are_read():
     assert column(data, "quarter") == ["2024Q1", "2024Q2"] * 20
 
 
-def test_a_no_break_space_in_a_category_is_pointed_out():
+def test_a_no_break_space_in_a_category_is_a_space():
     data = rl.read(table(4).with_columns(city=pl.Series(["New York", "New\xa0York"] * 2)))
-    assert "'New\\xa0York' count as two values" in data.origin.notes[-1]
+    assert data.schema.categories["city"] == ("New York",)
+    data = rl.read(table(4).with_columns(city=pl.Series(["New York", "new york"] * 2)))
+    assert "'new york' count as two values" in data.origin.notes[-1]
 
 
 @pytest.mark.parametrize(

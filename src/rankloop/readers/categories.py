@@ -1,5 +1,8 @@
 """Columns of text as features: their codes, and which of them are no categories at all."""
 
+import re
+import unicodedata
+
 import numpy as np
 import polars as pl
 
@@ -11,6 +14,8 @@ A_DATE = "a date or a time; turn it into a number, such as an age in days"
 _FEW = 10
 _MOST_SIZES = 50
 _BLANKS = ("", "NULL", "null", "\\N")
+_NO_BREAK = re.compile("[\u00a0\u2007\u202f]")
+_TRIMMED_ASCII = "^[!-~]([ -~]*[!-~])?$"
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -]\p{L}{3,9}[ -]\d{2,4}|\p{L}{3,9} \d\d?,? \d{4})([ T,].*)?$"
@@ -18,10 +23,25 @@ _DATE = (
 _WITH_UNIT = r"^[-+]?\d[\d.,]* \S{1,8}$|^[-+]?\d+[.,]\d+\p{L}{1,8}$"
 
 
+def category_value(cell: str | float | None) -> str | None:
+    """A cell as a category's value: trimmed, with plain spaces and composed accents, or None.
+
+    Training and serving both go by this.
+    """
+    if not isinstance(cell, str):
+        return None if cell is None or cell != cell else str(cell).lower().removesuffix(".0")
+    text = cell.rstrip("\0").strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _NO_BREAK.sub(" ", text))
+    return None if text in _BLANKS else text
+
+
 def category_text(column: pl.Series) -> pl.Series:
-    """A column as the values of a category: trimmed, accents composed, null where blank."""
-    cells = as_text(column).str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
-    return cells.set(cells.is_in(_BLANKS), None)
+    """`category_value` of every cell. Most need no change, and never reach Python."""
+    cells = as_text(column)
+    odd = cells.filter(~cells.str.contains(_TRIMMED_ASCII) | cells.is_in(_BLANKS)).unique()
+    changes = {old: new for old in odd.to_list() if (new := category_value(old)) != old}
+    return cells.replace(changes) if changes else cells
 
 
 def codes_of(cells: pl.Series, values: tuple[str, ...]) -> Block:
