@@ -219,3 +219,39 @@ def test_real_users_are_not_called_simulated_for_an_experiments_name(tmp_path):
     result = rl.analyze(write(tmp_path, interleaved(20, experiment="simulated")))
     assert not result.simulated
     assert "Simulated" not in result.verdict
+
+
+def test_outcomes_after_the_end_leave_the_result_alone(tmp_path):
+    write(tmp_path, arms(experiment="home"))
+    ended = START + timedelta(days=12)
+    running = Experiment("home", ["old", "new"], "old", stage="ab", metrics=["click"])
+    replace(running.conclude("new"), ended=ended).conclude().save(tmp_path)
+    assert Experiment.load(tmp_path, "home").ended == ended
+
+    def lead():
+        return 200 * rl.analyze(tmp_path).comparisons[0].difference
+
+    before, after, during = lead(), ended + timedelta(seconds=1), ended - timedelta(seconds=1)
+    write(tmp_path, [Event("click", user_id=f"u{n}", time=after) for n in range(0, 400, 2)])
+    assert lead() == pytest.approx(before)
+    write(tmp_path, [Event("click", user_id="u1", time=during), click("ab0-3", "a", time=after)])
+    assert lead() == pytest.approx(before + 2)
+
+
+def test_a_guardrail_needs_a_name_but_no_other_event(tmp_path):
+    write(tmp_path, arms(experiment="home"))
+    running = Experiment("home", ["old", "new"], "old", stage="ab")
+    replace(running, guardrails=["click=2%"]).save(tmp_path)
+    result = rl.analyze(tmp_path)
+    assert result.winner is None and decisions(result) == ["undecided"] * 2
+    replace(running, guardrails=["=1"]).save(tmp_path)
+    with pytest.raises(rl.InputError, match="--guardrail"):
+        rl.analyze(tmp_path)
+
+
+def test_repeated_events_are_reported_only_where_they_belong(tmp_path):
+    repeats = [click("ab0-0", "a"), Event("renewal", user_id="u1"), Event("renewal", user_id="x")]
+    write(tmp_path, [*arms(4, experiment="home"), *repeats, *repeats])
+    Experiment("other", ["old", "new"], "old").save(tmp_path)
+    found = [check(rl.analyze(tmp_path, experiment=e), "duplicates") for e in ("home", "other")]
+    assert [(each.ok, each.count) for each in found] == [(False, 2), (True, 0)]

@@ -15,6 +15,7 @@ from rankloop.online.events.store.segment import exclusive
 from rankloop.online.experiments import Experiment
 from rankloop.online.experiments.settings import number
 from rankloop.online.interleaving import choose_method
+from rankloop.readers.columns import plain as column_key
 from rankloop.server.errors import RefusalError
 from rankloop.server.messages import NewExperiment
 
@@ -91,7 +92,7 @@ class Experiments:
 
     def stop(self, name: str) -> State:
         """Everyone gets the control, also after a winner was shipped."""
-        return self._change(name, lambda old: replace(old, stage="concluded", winner=None))
+        return self._change(name, Experiment.conclude)
 
     def ship(self, name: str, winner: str | None = None) -> State:
         """Everyone gets the winner."""
@@ -99,7 +100,7 @@ class Experiments:
             result = self._result_of(self.get(name))
             if result["kind"] != "ab" or (winner := result["winner"]) is None:
                 raise _undecided("No A/B test has a winner", result, "the winner")
-        return self._change(name, lambda old: replace(old, stage="concluded", winner=winner))
+        return self._change(name, lambda experiment: experiment.conclude(winner))
 
     def _change(self, name: str, step: Callable[[Experiment], Experiment]) -> State:
         with exclusive(self._folder, "experiments"):
@@ -136,7 +137,7 @@ def _check(new: NewExperiment) -> None:
             raise InputError(
                 f"{metric!r} is no metric. Name a kind of event, or a ratio such as click/searches."
             )
-    if new.metrics and set(guarded) >= set(new.metrics):
+    if new.metrics and set(map(column_key, guarded)) >= set(map(column_key, new.metrics)):
         raise InputError(f"{quoted(new.metrics)} are all guardrails. Name a metric to improve.")
 
 

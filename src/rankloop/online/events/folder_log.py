@@ -61,7 +61,7 @@ class FolderLog:
             FROM events
         """)
         order = "time, kind, search_key, item_key, amount"
-        self.duplicates = repairs.deduplicate(db, "sent", "event_id", order, "acts")
+        self._has_repeats = repairs.deduplicate(db, "sent", "event_id", order, "acts") > 0
 
     def distinct(self, expression: str, source: str, what: str) -> list[str]:
         found = self.db.rows(
@@ -88,6 +88,18 @@ class FolderLog:
             WHERE stage = {self.db.bind("stage", stage)}
                 AND experiment IS NOT DISTINCT FROM {chosen}
         """)
+
+    def duplicates(self) -> int:
+        """How many repeated events were dropped that concern the stage's pages or users."""
+        if not self._has_repeats:
+            return 0
+        return int(
+            self.db.rows("""
+                SELECT coalesce(sum(copies), 0) FROM (
+                    FROM acts_firsts SEMI JOIN pages ON search_key = search_id UNION ALL
+                    FROM acts_firsts SEMI JOIN pages ON user_key = user_id WHERE search_key IS NULL
+                )""")[0][0]
+        )
 
     def is_simulated(self) -> bool:
         """Whether the stage has pages, and only simulated users saw them."""

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.files import PathLike, write_text
+from rankloop.core.results import plain
 from rankloop.online.experiments.assignment import assign, draw, normalise
 
 STAGES = ("draft", "interleaving", "ab", "concluded")
@@ -37,6 +39,8 @@ class Experiment:
     guardrails: Sequence[str] = ()
     lower_is_better: Sequence[str] = ()
     winner: str | None = None
+    ended: datetime | None = None
+    """When it was concluded. What users do afterwards, off its pages, is no part of it."""
 
     def __post_init__(self) -> None:
         for name in ("rankers", "survivors", "metrics", "guardrails", "lower_is_better"):
@@ -84,7 +88,9 @@ class Experiment:
         return replace(self, stage=self._next("ab"), survivors=survivors, split=split)
 
     def conclude(self, winner: str | None = None) -> Self:
-        return replace(self, stage=self._next("concluded"), winner=winner)
+        """Give everyone the winner, or the control. Choosing again does not move the end."""
+        ended = self.ended or datetime.now(UTC)
+        return replace(self, stage="concluded", winner=winner, ended=ended)
 
     def _next(self, stage: str) -> str:
         if STAGES.index(stage) <= STAGES.index(self.stage):
@@ -96,7 +102,7 @@ class Experiment:
 
     def save(self, folder: PathLike) -> None:
         """Keep the settings in an event folder, where `analyze` finds them."""
-        settings = {"version": _VERSION, **asdict(self)}
+        settings = {"version": _VERSION, **plain(self)}
         write_text(_path(folder, self.name), json.dumps(settings, indent=2) + "\n")
 
     @classmethod
@@ -109,7 +115,8 @@ class Experiment:
             settings = json.loads(path.read_bytes())
             version = settings.pop("version")
             if version <= _VERSION:
-                return cls(**settings)
+                ended = settings.pop("ended", None)
+                return cls(**settings, ended=ended and datetime.fromisoformat(ended))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error}). Save the experiment again.") from error
         raise InputError(f"{path} has version {version} of the settings. Upgrade rankloop.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from rankloop.core.errors import InputError, quoted
 from rankloop.online.events import EventFolder, repairs
@@ -41,14 +42,20 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
     joined = log.join(", ".join(columns), list(weights), window)
     step = sampling_step(max(joined.events, 2 * joined.searches))
     if is_ab:
-        _stage_arms(db, log.code("variant", rankers, "arms"), slice_sql, settings)
+        ended = saved.ended if saved else None
+        _stage_arms(db, log.code("variant", rankers, "arms"), slice_sql, settings, ended)
+        if ended:
+            said.append(
+                f"The test ended at {ended:%Y-%m-%d %H:%M %Z}. Later events count only if they "
+                "name one of its searches."
+            )
     else:
         _stage_credit(db, lookup("kind", weights, "DOUBLE"), slots, step)
     if not is_ab or settings.value:
         said.append(describe_weights(log.kinds, weights))
     found = [
         _failures(db, rankers, is_ab, joined.searches),
-        checks.duplicates(log.duplicates),
+        checks.duplicates(log.duplicates()),
         checks.orphans(joined.orphans, joined.events),
         *([checks.reused_searches(joined.reused, joined.searches)] if joined.reused else []),
         *_changed_models(db),
@@ -129,7 +136,9 @@ def _stage_credit(db: Database, weight: str, slots: Sequence[str], step: int) ->
     """)
 
 
-def _stage_arms(db: Database, arm: str, slice_sql: str, settings: Settings) -> None:
+def _stage_arms(
+    db: Database, arm: str, slice_sql: str, settings: Settings, ended: datetime | None
+) -> None:
     db.run(f"""
         CREATE VIEW visits AS SELECT user_id AS user_key, {arm} AS arm, epoch_us(time) AS time,
             epoch_us(pages.time) AS last, {slice_sql} AS slice, 1 AS searches,
@@ -143,11 +152,13 @@ def _stage_arms(db: Database, arm: str, slice_sql: str, settings: Settings) -> N
             SELECT search_id, min(user_id) AS user_id FROM searches
             ANTI JOIN pages USING (search_id) GROUP BY 1
         ) ON search_key = search_id"""
+    # After the end both arms get one ranker, so further outcomes would only wear the result down.
+    in_time = f"time <= {round(ended.timestamp() * 1e6)}" if ended else "true"
     db.run(f"""
         CREATE VIEW outcomes AS
         SELECT user_key, time, true AS in_test, kind, amount, stray FROM hits
         UNION ALL SELECT user_key, time, NULL, kind, amount, false FROM acts
-        WHERE search_key IS NULL {elsewhere if looks_back else ""}
+        WHERE search_key IS NULL AND {in_time} {elsewhere if looks_back else ""}
     """)
 
 

@@ -18,6 +18,7 @@ from rankloop.online.experiments.totals import Staged
 from rankloop.readers.columns import named, plain
 
 SEARCHES = "searches"
+_AWAITED = "any other event"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def offered(staged: Staged) -> tuple[dict[str, str], list[str]]:
 def choose_formulas(staged: Staged, names: list[str], usual: list[str]) -> list[Formula]:
     settings = staged.settings
     foreseen = {name.strip() for spec in staged.foreseen for name in re.split("[/=]", spec)}
+    foreseen = foreseen - {""} | {_AWAITED}
 
     def find(name: str, flag: str) -> str:
         if found := named(names, name.strip()):
@@ -101,6 +103,9 @@ def choose_formulas(staged: Staged, names: list[str], usual: list[str]) -> list[
     goals = [title(name, "--metric") for name in settings.metrics] or [
         name for name in usual if name not in margins and name not in covariates.values()
     ]
+    if not goals and staged.foreseen:
+        # A young experiment may have had nothing but its guardrails' events.
+        goals = [_AWAITED]
     if not set(goals) - set(margins):
         raise InputError(
             f"{staged.name} has no metric to improve. Add a column of numbers, or name one that "
