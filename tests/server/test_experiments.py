@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rankloop as rl
-from tests.server.logs import LISTS, check, click, logged, totals
+from tests.server.logs import LISTS, check, click, logged, rows, totals
 
 
 def test_from_draft_to_shipped(client, name):
@@ -26,9 +26,9 @@ def test_from_draft_to_shipped(client, name):
     for user, page in enumerate(pages()):
         assert page.variant == rl.assign(user, ["old", "new"], experiment=name)
         assert page.ids == LISTS[page.variant][:10]
-    client.ship(name, "new")
+    ended = client.ship(name, "new")["ended"]
     assert {(page.ranker, page.stage) for page in pages()} == {("new", None)}
-    client.stop(name)
+    assert ended and client.stop(name)["ended"] == ended
     assert {page.ranker for page in pages()} == {"old"}
     assert client.experiment(name)["result"]["users"] == 40
 
@@ -95,6 +95,7 @@ def test_a_batch_is_stored_whole_or_not_at_all(client, http, name):
         {"guardrails": ["latency=soon"]},
         {"guardrails": ["=1"]},
         {"metrics": ["click/"]},
+        {"metrics": ["Click"], "guardrails": ["click=1%"]},
         {"rankers": ["a", "A"]},
         {"name": ".."},
     ],
@@ -118,3 +119,10 @@ def test_the_command_changes_a_running_server(server, client, cli, name, way):
     assert name in cli("experiment", "list", *where).stdout
     assert cli.json("experiment", "ship", name, "new", *where)["winner"] == "new"
     assert cli.json("experiment", "show", name, *where) == client.experiment(name)
+
+
+def test_every_spelling_of_a_time_is_one_moment(server, client, name):
+    times = [1_700_000_000, 1.7e12, "1700000000", "1700000000000", "2023-11-14T23:13:20+01:00"]
+    client.send([{"kind": "click", "user_id": name, "time": time} for time in times])
+    stored = rows(server.data, "events").filter(user_id=name)["time"]
+    assert stored.dt.epoch("s").to_list() == [1_700_000_000] * len(times)

@@ -1,8 +1,14 @@
+import json
+
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
 
 import rankloop as rl
+from rankloop.server import ranking
+from rankloop.server.messages import RankRequest
+from rankloop.server.models import Models
 from tests.server.logs import check, logged
 
 ROWS = np.random.default_rng(1).random((30, 2), np.float32)
@@ -109,3 +115,56 @@ def test_a_failing_candidate_gives_the_controls_page_and_voids_the_result(client
         assert list(page.failed) == [candidate] and not any(item.team for item in page.items)
     failures = check(client.experiment(name)["result"], "ranker_failures")
     assert (failures["count"], failures["invalidates"]) == (12, True)
+
+
+def test_a_category_of_numbers_is_read_by_its_values(tmp_path):
+    rng = np.random.default_rng(0)
+    shop, x = rng.integers(0, 12, 600), rng.random(600)
+    table = pl.DataFrame(
+        {
+            "query_id": np.arange(600) // 20,
+            "label": shop % 2 + (3 * x).astype(int),
+            "x": x,
+            "shop": shop,
+        }
+    )
+    table = table.with_columns(pl.col("shop").cast(pl.String).cast(pl.Categorical))
+    model = rl.train(table, ranker="lightgbm", params={"num_iterations": 5}, early_stopping=False)
+    model.save(tmp_path / "model")
+    loaded, values = Models({"m": tmp_path / "model"}).current, model.schema.categories["shop"]
+    rows = pl.DataFrame({"x": 0.5, "shop": range(12)}).select(model.features)
+    codes = rows.with_columns(shop=pl.Series([values.index(str(n)) for n in range(12)]))
+    bare, expected = [{"id": n} for n in range(12)], model.score(rows).tolist()
+    assert expected != model.score(rows.to_numpy()).tolist()
+    for fields in (
+        {"items": [{"id": n, "features": list(row)} for n, row in enumerate(rows.rows())]},
+        {"items": bare, "packed": rows.to_numpy().astype("<f4").tobytes(), "coded": False},
+        {"items": bare, "packed": codes.to_numpy().astype("<f4").tobytes()},
+    ):
+        request = msgspec.convert({"user_id": "u", **fields}, RankRequest)
+        served, _ = ranking.rank(request, None, loaded)
+        assert [item.score for item in sorted(served.items, key=lambda i: i.id)] == expected
+
+
+def test_a_data_frame_is_scored_as_the_model_scores_it(client, models):
+    frame = pl.DataFrame({"colour": ["blue", "red\u00a0", None], "x": [0.1, 0.2, None], "y": 1})
+    expected = rl.load(models / "shop").score(frame)
+    for given in (frame, frame.with_columns(pl.col("colour").cast(pl.Categorical))):
+        page = client.rank("u", range(3), given, model="shop")
+        assert [item.score for item in page.items] == expected[page.ids].tolist()
+    page = client.rank("u", range(3), frame.with_columns(colour=2), model="shop")
+    unknown = rl.load(models / "shop").score(frame.with_columns(colour=pl.lit("2")))
+    assert [item.score for item in page.items] == unknown[page.ids].tolist()
+
+
+def test_bodies_as_other_languages_write_them(server, client, http):
+    def post(text):
+        return http.post("/v1/rank", content=text, headers={"content-type": "application/json"})
+
+    body = {"user_id": "u", "model": "up", "offset": None, "surface": "", "items": []}
+    body["attributes"] = {"version": 7, "member": True, "city": None}
+    page = post(json.dumps(body).encode("utf-8-sig")).json()
+    [row] = logged(server, client, page["search_id"])
+    assert (row["surface"], row["attributes"]) == (None, {"version": "7", "member": "true"})
+    body["items"] = [{"id": "a", "features": [np.nan, 1]}]
+    assert "send null" in post(json.dumps(body)).json()["detail"]

@@ -120,13 +120,15 @@ class Client:
         body: State = {"user_id": user_id, "items": items, "model": model, "experiment": experiment}
         body |= {key: given for key, given in (("history", history), ("earlier", earlier)) if given}
         if hasattr(features, "columns"):
-            feature_names = list(features.columns)
+            # A table holds a category's values, where an array holds their codes.
+            feature_names, body["coded"] = list(map(str, features.columns)), False
+            features = _rows(features, feature_names)
         if features is not None and len(features) != len(items):
             raise InputError(f"There are {len(items):,} ids and {len(features):,} feature rows.")
         if isinstance(features, Sequence) and features and isinstance(features[0], Mapping):
             for item, named in zip(items, features, strict=True):
                 item["features"] = named
-        elif features is not None:
+        elif features is not None and items:
             body |= {"packed": _packed(features), "feature_names": feature_names}
         return self._call("POST", "/v1/rank", {**body, **options}, Served)
 
@@ -225,6 +227,16 @@ class Client:
         except (ValueError, KeyError, TypeError):
             message = f"{self.url} answered {response.status_code} {response.reason_phrase}."
         raise ServerError(message, response.status_code)
+
+
+def _rows(frame: Any, names: Sequence[str]) -> Any:
+    """A data frame as an array, or as a dict for each row if it holds more than numbers."""
+    import numpy as np
+
+    cells = np.asarray(frame)
+    if cells.dtype.kind in "iuf":
+        return cells
+    return [dict(zip(names, row, strict=True)) for row in cells.tolist()]
 
 
 def _packed(features: Any) -> bytes:

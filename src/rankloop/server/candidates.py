@@ -1,7 +1,6 @@
 """A request's items as one table, from which each model takes the columns that it needs."""
 
 import struct
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -13,7 +12,10 @@ from msgspec import Struct, structs
 from rankloop.core.arrays import Block
 from rankloop.core.errors import InputError
 from rankloop.core.schema import Schema
-from rankloop.server.messages import MOST_CELLS, MOST_FEATURES, Cell, RankRequest
+from rankloop.readers.categories import category_value
+from rankloop.server.messages import MOST_CELLS, MOST_FEATURES, RankRequest
+
+_EXACT_BELOW = 2**24
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates
     for name, values in _text_features(schemas).items():
         if name in names and name not in texts:
             column = names.index(name)
-            if is_named:
-                texts[name] = [_text(row[column]) for row in rows]
+            # Where a category's values are numbers, as shops' ids are, a bare 2 is the value.
+            if is_named or (request.packed is None and any(map(str.isdecimal, values))):
+                texts[name] = [category_value(row[column]) for row in rows]
+            elif not request.coded:
+                texts[name] = list(map(category_value, _exact(name, numbers[:, column])))
             elif _are_codes(codes := numbers[:, column], len(values)):
                 texts[name] = [None if c != c else values[int(c)] for c in codes.tolist()]
             if name in texts:
@@ -141,17 +146,17 @@ def _split(
     cells, texts = np.array(rows, object), {}
     for column, name in enumerate(names):
         if str in set(map(type, values := cells[:, column].tolist())):
-            texts[name] = list(map(_text, values))
+            texts[name] = list(map(category_value, values))
             cells[:, column] = None
     with np.errstate(over="ignore"):
         return cells.astype(np.float32), texts
 
 
-def _text(cell: Cell) -> str | None:
-    """A category's value, spelt as the readers of tables spell it."""
-    if isinstance(cell, str):
-        return unicodedata.normalize("NFC", cell.strip()) or None
-    return None if cell is None else str(cell).lower().removesuffix(".0")
+def _exact(name: str, cells: Block) -> list[float]:
+    if (np.abs(cells) >= _EXACT_BELOW).any():
+        raise InputError(f"float32 cannot hold the values of {name!r}. Send features by name.")
+    # By way of text, since 38.1 as a float32 is 38.099998.
+    return [float(text) for text in cells.astype(str)]
 
 
 def _are_codes(cells: Block, count: int) -> bool:

@@ -1,5 +1,6 @@
 """Checking a batch of events, and putting it in the form of the log."""
 
+import re
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,8 @@ from rankloop.server.messages import Event
 MOST_KINDS = 200
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _LATEST_SECONDS = 10**10
+# Protocol Buffers' JSON writes a 64-bit number as text.
+_COUNT = re.compile(r"[0-9]{10}(\.[0-9]+|[0-9]{3})?")
 
 
 def normalise(events: Sequence[Event]) -> None:
@@ -28,14 +31,15 @@ def normalise(events: Sequence[Event]) -> None:
 
 
 def _microseconds(given: float | str, event_id: object) -> int:
-    if isinstance(given, str):
+    if isinstance(given, str) and not _COUNT.fullmatch(given):
         try:
             moment = datetime.fromisoformat(given)
             count = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
         except ValueError:
             count = -1
     else:
-        count = round(max(min(given * (1e6 if given < _LATEST_SECONDS else 1e3), 1e18), -1))
+        number = float(given)
+        count = round(max(min(number * (1e6 if number < _LATEST_SECONDS else 1e3), 1e18), -1))
     if not 0 <= count < _LATEST_SECONDS * 10**6:
         raise InputError(
             f"The event {event_id!r} has the time {given!r}. Give ISO 8601, such as "

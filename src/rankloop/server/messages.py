@@ -11,6 +11,7 @@ MOST_RANKERS = MOST_PINNED = MOST_STEPS = 100
 MOST_ENCODED_ITEMS = 1_000
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Label = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=10_000)]
 Id = (
     Annotated[str, Meta(min_length=1, max_length=512)]
@@ -21,6 +22,7 @@ Names = Annotated[list[Name], Meta(max_length=MOST_RANKERS)]
 Amount = Annotated[float, Meta(ge=-1e15, le=1e15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Split = Annotated[dict[Name, Annotated[float, Meta(gt=0, le=1e15)]], Meta(max_length=MOST_RANKERS)]
+Attributes = Annotated[dict[Name, Label | Amount | bool | None], Meta(max_length=20)]
 Cell = float | str | bool | None
 
 
@@ -68,16 +70,19 @@ class Pin(Body, kw_only=True):
 class PageRequest(Body, kw_only=True):
     user_id: Id
     query: Text | None = None
-    surface: Name | None = None
-    attributes: Annotated[dict[Name, Name], Meta(max_length=20)] | None = None
+    surface: Label | None = None
+    attributes: Attributes | None = None
     search_id: Id | None = None
-    offset: Annotated[int, Meta(ge=0, le=MOST_ITEMS)] = 0
+    offset: Annotated[int, Meta(ge=0, le=MOST_ITEMS)] | None = None
     k: Annotated[int, Meta(ge=0, le=2**31 - 1)] | None = None
     pinned: Annotated[list[Id | Pin], Meta(max_length=MOST_PINNED)] | None = None
 
 
 class RankRequest(PageRequest, kw_only=True):
-    """Candidates for the server's models. `packed` holds all features, as rows of float32."""
+    """Candidates for the server's models. `packed` holds all features, as rows of float32.
+
+    There a text feature is its value's place among the model's, or the value if not `coded`.
+    """
 
     items: Annotated[list[Item], Meta(max_length=MOST_ITEMS)]
     model: Name | None = None
@@ -86,6 +91,7 @@ class RankRequest(PageRequest, kw_only=True):
     earlier: Queries | None = None
     feature_names: Annotated[list[str], Meta(max_length=MOST_FEATURES)] | None = None
     packed: bytes | None = None
+    coded: bool = True
 
 
 class InterleaveRequest(PageRequest, kw_only=True):
@@ -220,6 +226,7 @@ class ExperimentState(Struct):
     guardrails: list[str]
     lower_is_better: list[str]
     winner: str | None
+    ended: str | None
 
 
 class ExperimentResult(ExperimentState):

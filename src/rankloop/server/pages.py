@@ -4,12 +4,14 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from rankloop.core.errors import InputError
 from rankloop.online.events import Search
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import Page, interleave
+from rankloop.readers.categories import category_value
 from rankloop.server.messages import PageRequest, Pin, Placed, Served
 
 ListOf = Callable[[str], list[str]]
@@ -57,7 +59,8 @@ def page_row(request: PageRequest, choice: Choice, k: int, sent: Sequence[str]) 
     if request.offset and request.search_id is None:
         raise InputError("A further page needs the search_id that the first one answered.")
     search_id = os.urandom(16).hex() if request.search_id is None else str(request.search_id)
-    lists, end, pinned = choice.lists, request.offset + k, {}
+    offset = request.offset or 0
+    lists, end, pinned = choice.lists, offset + k, {}
     if request.pinned:
         # Taken out before the merge, a pinned item uses up no ranker's turn.
         places = _places(request.pinned, sent)
@@ -78,13 +81,15 @@ def page_row(request: PageRequest, choice: Choice, k: int, sent: Sequence[str]) 
         experiment=choice.experiment.name if choice.experiment else None,
         stage=choice.stage,
         variant=choice.variant,
-        offset=request.offset,
+        offset=offset,
         pinned=pinned,
         failed=list(choice.failed),
         query=request.query,
-        surface=request.surface,
+        surface=request.surface or None,
     )
-    return search.row() | {"time": time.time_ns() // 1000, "attributes": request.attributes or None}
+    given = (request.attributes or {}).items()
+    attributes = {name: text for name, cell in given if (text := category_value(cell))}
+    return search.row() | {"time": time.time_ns() // 1000, "attributes": attributes or None}
 
 
 def answer(
@@ -94,11 +99,8 @@ def answer(
     scores: Sequence[float | None] | None = None,
 ) -> Served:
     blank = [None] * len(row["items"])
-    places = zip(row["items"], scores or blank, row.get("teams") or blank, strict=True)
-    items = [
-        Placed(as_sent.get(item, item), position, score, team)
-        for position, (item, score, team) in enumerate(places, row["offset"] + 1)
-    ]
+    ids, positions = map(as_sent.get, row["items"], row["items"]), count(row["offset"] + 1)
+    items = list(map(Placed, ids, positions, scores or blank, row.get("teams") or blank))
     return Served(
         row["search_id"], items, choice.ranker, choice.stage, choice.variant, choice.failed
     )

@@ -1,5 +1,6 @@
 """Bodies are read and written by msgspec, which is several times faster than FastAPI's own way."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -52,9 +53,11 @@ async def read_body(request: Request) -> bytes:
 
 def decode(body: bytes, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(body or b"{}", type=shape)
+        return msgspec.json.decode(body.removeprefix(BOM_UTF8) or b"{}", type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"The body is not valid: {str(error)[:300]}.") from error
+        has_nan = "malformed" in str(error) and (b"NaN" in body or b"Infinity" in body)
+        remedy = " JSON has no NaN or Infinity: send null." if has_nan else ""
+        raise InputError(f"The body is not valid: {str(error)[:300]}.{remedy}") from error
     except RecursionError as error:
         raise InputError("The body is nested too deeply.") from error
 
