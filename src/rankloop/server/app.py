@@ -11,6 +11,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from rankloop.core.errors import InputError
@@ -63,6 +64,12 @@ def create_app(settings: Settings) -> ASGIApp:
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
     }
     document["security"] = [{"token": []}, {}]
+    # Once described, these need nothing more of FastAPI, which costs a tenth of a packed request.
+    app.router.routes[:0] = [
+        Route(route.path, route.endpoint, methods=route.methods)
+        for route in traffic.router.routes
+        if isinstance(route, Route)
+    ]
     return Gate(app, settings)
 
 

@@ -54,7 +54,8 @@ class Gate:
         try:
             return await app(scope, receive, send_with_headers)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
+            path = scope["path"]
+            route = path if path in CLIENT_PATHS else getattr(scope.get("route"), "path", "other")
             metrics.REQUESTS.labels(route, status).observe(time.perf_counter() - started)
 
     def _check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
