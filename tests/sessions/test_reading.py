@@ -216,3 +216,48 @@ def test_splits_keep_alike_sessions_together(table, column):
     for parts in (*folds, set_aside(whole(log), 0.2, 100, seed=0)):
         rest, held = ({group[name] for name in log.session_ids.gather(p.sessions)} for p in parts)
         assert rest and held and not rest & held
+
+
+def test_xml_that_is_one_line_after_its_declaration(tmp_path):
+    path = tmp_path / "log.xml"
+    path.write_text(XML.replace("\n", "").replace("?>", "?>\n"))
+    assert is_session_log(path) and rl.read_sessions(path).searches == 3
+
+
+@pytest.mark.parametrize("column", ["Visitor ID", "client_id", "uid", "user_pseudo_id"])
+def test_a_user_by_another_name_is_still_one_person(column):
+    table = pl.DataFrame({"session_id": range(9), column: "one", "query": "secret"})
+    assert set(rl.read_sessions(table).people) == {0}
+    features = table.drop("session_id").with_columns(time=1, title="query", clicked=1, price=2.5)
+    assert not is_session_log(features)
+
+
+def test_users_who_number_their_own_sessions_do_not_share_them():
+    log = rl.read_sessions(
+        pl.DataFrame(
+            {
+                "session_id": [1, 1, 1, 1, 2, 2, 3],
+                "user_id": ["a", None, "b", "a", None, "b", None],
+                "query": list("pqrstuv"),
+            }
+        )
+    )
+    found = {name: [search[0] for search in searches] for name, searches in told(log).items()}
+    assert found == {"a/1": list("pqs"), "b/1": ["r"], "2": list("tu"), "3": ["v"]}
+    assert log.users[0] != log.users[1] == log.users[2] and log.users[3] == -1
+    assert "kept apart" in log.inputs[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "sessions"),
+    [("xml", XML, 4), ("jsonl", "\n".join(map(json.dumps, NESTED)), 4), ("csv", FLAT, 2)],
+    ids=["xml", "jsonl", "csv"],
+)
+def test_only_a_flat_session_goes_on_in_the_next_file(tmp_path, name, text, sessions):
+    paths = [tmp_path / f"{year}.{name}" for year in (2012, 2013)]
+    paths[0].write_text(text)
+    paths[1].write_text(text.replace("red", "pink").replace("NA", "EU"))
+    log = rl.read_sessions(paths)
+    assert log.session_ids.n_unique() == log.sessions == sessions
+    is_seen = np.isin(rl.read_sessions(paths[1]).session_hashes, log.session_hashes)
+    assert is_seen.all() == (name != "csv")

@@ -9,6 +9,7 @@ from rankloop.core.errors import InputError, quoted
 
 QUERY_NAMES = ("query_id", "qid", "query", "group", "search_id", "session_id")
 LABEL_NAMES = ("label", "relevance", "rank", "grade", "rating", "target", "clicked")
+USER_NAMES = ("user_id", "user", "uid", "visitor_id", "customer_id", "member_id", "client_id")
 DOC_NAMES = ("doc_id", "item_id", "product_id", "id")
 
 _ID_WORD = re.compile(r"(^|[\W_])(?i:id|ids|uuid|guid)$|[a-z\d](Id|ID)$|^(?i:id)[\W_]")

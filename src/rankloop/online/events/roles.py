@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rankloop.core.errors import InputError, quoted
-from rankloop.readers.columns import find_column, named, plain
+from rankloop.readers.columns import USER_NAMES, find_column, named, plain
 
 USUAL_NAMES = {
-    "user": ("user_id", "user", "uid", "visitor_id", "customer_id", "member_id", "client_id"),
+    "user": USER_NAMES,
     "team": ("team", "ranker", "ranking_function"),
     "variant": ("variant", "arm", "group", "test_group", "version", "bucket", "variation"),
     "search": ("search_id", "query_id", "request_id"),

@@ -13,6 +13,9 @@ from rankloop.core.data import offsets_of, query_of_rows
 from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
 from rankloop.sessions.logs.text import Texts, keys_of
 
+IN_FILE = " in file "
+"""With the file's number, it ends the id of a session if an earlier file has that id too."""
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class SessionLog:
@@ -166,7 +169,8 @@ class SessionLog:
     def session_hashes(self) -> Hashes:
         """By id and first query, since two logs may each number their sessions from 1."""
         first = self.query_hashes[self.asked[self.session_offsets[:-1]]]
-        return scrambled(hash_ids(self.session_ids), 0) + first
+        ids = self.session_ids.str.replace(rf"{IN_FILE}\d+$", "")
+        return scrambled(hash_ids(ids), 0) + first
 
     def earlier_searches(self, session: int, most: int) -> list[int]:
         """The user's last searches before a session began, the latest first."""

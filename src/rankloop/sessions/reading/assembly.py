@@ -6,7 +6,7 @@ import polars as pl
 from rankloop.core.arrays import Ints
 from rankloop.core.data import offsets_of
 from rankloop.core.errors import InputError
-from rankloop.sessions.logs.log import SessionLog, spans
+from rankloop.sessions.logs.log import IN_FILE, SessionLog, spans
 from rankloop.sessions.logs.samples import pieces
 from rankloop.sessions.logs.text import tokenise
 from rankloop.sessions.reading.gathering import Gathering
@@ -18,9 +18,13 @@ def assemble(gathering: Gathering, name: str, *, has_search_ids: bool) -> Sessio
     runs = gathering.runs().with_row_index("run")
     run_offsets = offsets_of(runs["size"].to_numpy())
     names = {role: each.rows().to_series() for role, each in gathering.numberings.items()}
-    session_ids = names["session"]
+    session_ids, notes = names["session"], []
     if runs["session"].null_count():
         runs, session_ids = _cut_at_pauses(runs, names["user"], name)
+    else:
+        runs, session_ids = _told_apart(runs, session_ids, names["user"])
+        if len(session_ids) > len(names["session"]):
+            notes.append("Some users or files use the same session ids, and were kept apart.")
     runs = _in_searches(runs, has_search_ids)
 
     shown = gathering.column("shown")
@@ -40,6 +44,7 @@ def assemble(gathering: Gathering, name: str, *, has_search_ids: bool) -> Sessio
     lexicon: dict[str, int] = {}
     return SessionLog(
         name=name,
+        inputs=tuple(notes),
         queries=tokenise(names["query"], lexicon),
         titles=tokenise(documents["title"], lexicon),
         bodies=tokenise(documents["body"], lexicon),
@@ -85,6 +90,29 @@ def _cut_at_pauses(
     return runs, users.gather(first["user"]) + "@" + first["time"].cast(pl.String).str.strip_suffix(
         ".0"
     )
+
+
+def _told_apart(
+    runs: pl.DataFrame, ids: pl.Series, users: pl.Series
+) -> tuple[pl.DataFrame, pl.Series]:
+    """Each user, or each file, may number its sessions from 1. They must not run together."""
+    key = ("session", "file", "user")
+    ranges = runs.group_by("session").agg(
+        pl.col("file", "user").max() > pl.col("file", "user").min()
+    )
+    if not (ranges["file"].any() or ranges["user"].any()):
+        return runs, ids
+    user, file, name = pl.col("user"), pl.col("file"), pl.col("name")
+    runs = runs.with_columns(user.forward_fill().backward_fill().over("session", "file"))
+    found = runs.select(key).unique(maintain_order=True).with_row_index("number")
+    found = found.with_columns(name=ids.gather(found["session"]), owner=users.gather(found["user"]))
+    is_shared, is_later = pl.len().over("session", "file") > 1, file > file.min().over("session")
+    found = found.with_columns(
+        name=pl.when(is_shared).then(pl.col("owner") + "/" + name).otherwise(name)
+        + pl.when(is_later).then(pl.lit(IN_FILE) + file.cast(pl.String)).otherwise(pl.lit(""))
+    )
+    numbers = runs.select(key).join(found, on=key, nulls_equal=True, maintain_order="left")
+    return runs.with_columns(session=numbers["number"]), found["name"]
 
 
 def _in_searches(runs: pl.DataFrame, has_search_ids: bool) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import polars as pl
 
 from rankloop.core.errors import InputError
 from rankloop.readers.cells import not_numbers
-from rankloop.readers.columns import is_id, named, why_not_a_feature
+from rankloop.readers.columns import USER_NAMES, is_id, named, why_not_a_feature
 from rankloop.readers.streams import TextFile, first_bytes
 from rankloop.readers.tables import Source, sources_of, verbatim_batches
 from rankloop.sessions.reading.aol import has_aol_header
@@ -19,7 +20,7 @@ Format = Literal["table", "aol", "nested", "trec"]
 # For each role, the names of its column. The first that the table has is taken.
 NAMES = {
     "session": ("session_id", "session"),
-    "user": ("user_id", "anon_id", "user"),
+    "user": (*USER_NAMES, "anon_id", "anonymous_id", "user_pseudo_id", "user_name", "distinct_id"),
     "topic": ("topic_id", "topic"),
     "search": ("search_id",),
     "query": ("query", "query_text"),
@@ -44,7 +45,9 @@ def usual_roles(columns: Sequence[str]) -> dict[str, str]:
 def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
     """The format, and the first rows."""
     if file := text_file(source):
-        if file.head[:100].lstrip().startswith(b"<") and b"<session" in file.head[:10_000]:
+        # The head may end with the XML declaration, if all the rest is one line.
+        is_markup = file.head[:100].lstrip().startswith(b"<")
+        if is_markup and any(b"<session" in chunk[:10_000] for chunk in islice(file, 2)):
             return "trec", pl.DataFrame()
         if has_aol_header(file):
             return "aol", pl.DataFrame()
@@ -76,7 +79,8 @@ def is_session_log(data: Any, query: str | None = None) -> bool:
         roles["query"] = named(start.columns, query)[0]
     if "query" not in roles or not ("session" in roles or {"user", "time"} <= roles.keys()):
         return False
-    is_plain = "title" in roles and named(start.columns, "clicked")
+    has_owner = "session" in roles or named(start.columns, "user_id")
+    is_plain = has_owner and "title" in roles and named(start.columns, "clicked")
     if form == "aol" or (is_plain and not query and not named(start.columns, "query_id")):
         return True
     others = [

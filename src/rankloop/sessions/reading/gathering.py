@@ -55,7 +55,8 @@ class Gathering:
         self._runs: list[pl.DataFrame] = []
         self._clock, self._times_are_numbers = Clock(), True
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, file: int) -> None:
+        """Sessions of different `file`s are different, whatever their ids."""
         frame = by_role(rows)
         is_result = frame["doc"].is_not_null() | (frame["title"] != "") | (frame["body"] != "")
         shown = np.full(frame.height, -1, np.int32)
@@ -77,7 +78,8 @@ class Gathering:
             for role, numbering in self.numberings.items()
         }
         sizes = np.diff(starts.arg_true().to_numpy(), append=frame.height).astype(np.int32)
-        self._runs.append(runs.with_columns(**numbers, search=runs["search"].hash(), size=sizes))
+        numbers |= {"search": runs["search"].hash(), "size": pl.Series(sizes)}
+        self._runs.append(runs.with_columns(**numbers, file=pl.lit(file, pl.UInt16)))
 
     def column(self, name: str) -> NDArray[Any]:
         return np.concatenate(self._columns.pop(name))
@@ -98,7 +100,7 @@ class Gathering:
             time = pl.col("number")
         else:
             raise InputError(f"{self._clock.problem}. Write times as 2024-12-31 23:59:59.")
-        return runs.select(*_OF_A_SEARCH, "size", time=time)
+        return runs.select(*_OF_A_SEARCH, "size", "file", time=time)
 
     def _times(self, rows: Rows) -> dict[str, pl.Series]:
         """Numbers that are no dates are seconds from a start of the log's own."""

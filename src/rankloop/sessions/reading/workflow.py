@@ -58,11 +58,12 @@ def read_sessions(
     notes: list[str] = []
     roles: set[str] = set()
     forms = [format_of(source)[0] for source in sources]
-    for source, form in zip(sources, forms, strict=True):
+    for number, (source, form) in enumerate(zip(sources, forms, strict=True), 1):
         rows = None
         with track(f"Reading {Path(name_of(source)).name}"):
             for rows in _rows(source, form, given, ignore, keep or {}):
-                gathering.add(rows)
+                # Only a table's sessions can go on in the next file.
+                gathering.add(rows, number if form in _DESCRIPTIONS else 0)
                 roles |= rows.roles.keys()
         if rows is None:
             raise InputError(f"{name_of(source)} holds no searches. Check the step that wrote it.")
