@@ -11,7 +11,7 @@ import pytest
 import rankloop as rl
 from rankloop.demo.generator import generate_judgments
 from rankloop.demo.session_generator import generate_sessions
-from tests.sessions.logs import TINY
+from tests.sessions.logs import TINY, easy
 from tests.sessions.test_reading import AOL, XML
 
 PLAIN = ("--param", "encoder=none")
@@ -129,6 +129,13 @@ def test_equal_scores_do_not_inherit_the_order_shown(folder):
     assert places[0].tolist() == places[1][::-1].tolist()
 
 
+def test_sessions_without_a_user_are_said_to_count_as_people():
+    table = easy(12, 0)
+    partly = table.with_columns(pl.col("user_id").replace(["u0", "u1"], None))
+    notes = [rl.train(t, ranker="co-occurrence", folds=2).training.notes for t in (table, partly)]
+    assert ["no 'user_id' for 2 of" in " ".join(each) for each in notes] == [False, True]
+
+
 def test_a_log_without_clicks_still_suggests(table):
     for unclicked in (table.drop("clicked"), table.select("session_id", "query")):
         model = rl.train(unclicked, params={"encoder": "none"}, folds=2)
@@ -173,6 +180,11 @@ def test_the_two_kinds_of_model_are_not_confused(cli, folder, tmp_path):
         "assert not {'torch', 'safetensors', 'rankloop.sessions.logs'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "table"], check=True)
+
+
+def test_a_missing_model_is_not_blamed_on_the_documents(table, tmp_path):
+    with pytest.raises(rl.InputError, match="does not exist"):
+        rl.rank(tmp_path / "typo", table, documents=table)
 
 
 def test_the_folder_is_guarded(cli, folder, tmp_path):

@@ -67,8 +67,8 @@ def rank(
         from rankloop.api.sessions import rank_sessions
 
         return rank_sessions(model, data, out, query=query, doc=doc, documents=documents)
-    refuse_documents(documents)
     model = model if isinstance(model, Model) else load(cast(PathLike, model))
+    refuse_documents(documents)
     roles = as_in_training([model], data, {"query": query, "doc": doc})
     table = read(data, query=roles["query"], doc=roles["doc"], labels="unused", schema=model.schema)
     scores = model.score_block(table.features)

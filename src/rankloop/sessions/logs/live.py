@@ -76,8 +76,8 @@ def _item(item: Item) -> tuple[str | None, str, str]:
         if isinstance(title, str) and isinstance(body, str):
             return None if name is None else _encodable(str(name)), title, body
     raise InputError(
-        f"{str(item)[:60]} is not a result. Give a title, or a mapping with 'title' and, if you "
-        "have them, 'id' and 'body'."
+        f"{str(item)[:60]} is not a result. Give a title, or a mapping with a 'title' as text "
+        "and, if you have them, 'id' and 'body'."
     )
 
 

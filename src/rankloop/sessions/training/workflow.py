@@ -135,12 +135,18 @@ def _gaps(train: Sample, recipe: Recipe) -> Iterator[str]:
 
 def _privacy(train: Sample, public: Public, recipe: Recipe, learnt: Learnt) -> Iterator[str]:
     if learnt.suggester:
-        people = "users" if (train.log.users >= 0).any() else "sessions"
+        is_known = train.log.users[train.sessions] >= 0
+        people = "users" if is_known.any() else "sessions"
         yield (
-            f"{len(public.queries):,} queries and {len(public.words):,} words come from at least "
-            f"{recipe.settings.min_users} different {people}. Only those, and the asker's own "
-            "words, are suggested."
+            f"At least {recipe.settings.min_users} different {people} typed "
+            f"{len(public.queries):,} of the queries and {len(public.words):,} of the words. Only "
+            "those, and the asker's own words, are suggested."
         )
+        if not is_known.all():
+            yield (
+                f"There is no 'user_id' for {np.count_nonzero(~is_known):,} of the sessions, so "
+                "each counts as a person. Add it, or what one person repeats may be suggested."
+            )
 
 
 def _record(
