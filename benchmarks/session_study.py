@@ -29,6 +29,7 @@ NETWORK = {
     "patience": 2,
 }
 SMALL_NETWORK = NETWORK | {"size": 32, "batch": 16, "learning_rate": 0.01}
+SLOW_STARTERS = ("arc-i", "drmm", "arc-ii")
 
 VARIANTS = {
     "m-nsrf": ("m-nsrf", {}),
@@ -119,6 +120,7 @@ def generated():
     means = [defaultdict(lambda: defaultdict(list)) for _ in range(2)]
     contrasts = [defaultdict(list) for _ in range(2)]
     others = {name: (name, {}) for name in FAMILY if name not in (*VARIANTS, "auto")}
+    others |= {name: (name, {"epochs": 10}) for name in SLOW_STARTERS}
     for seed in SEEDS:
         log = rl.read_sessions(generate_sessions(TRAINING + TESTED, seed=seed))
         train, test = set_aside(whole(log), 1, TESTED, seed)

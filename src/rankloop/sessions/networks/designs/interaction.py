@@ -54,6 +54,12 @@ class ArcTwo(Network):
         self.of_query = Convolution(settings.embedding, size)
         self.of_document = Convolution(settings.embedding, size)
         self.grid, self.judge = nn.Conv2d(size, size, 3, padding=1), perceptron(size, size)
+        # A sum of unrelated filters cannot see a match, and training stalls there. So the two
+        # start alike, on small vectors, and the odds start near those of a click.
+        with torch.no_grad():
+            self.of_document.weight.copy_(self.of_query.weight)
+            self.embedding.weight.mul_(0.2)
+            self.judge.get_parameter("2.bias").fill_(-1.5)
 
     def read(self, batch: Batch) -> Reading:
         words = batch.queries
