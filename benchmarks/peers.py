@@ -76,14 +76,19 @@ def xgboost_stopped(train, valid, seed):
         random_state=seed,
     )
     model.fit(
-        train.features,
+        _finite(train.features),
         train.labels,
         group=train.sizes,
-        eval_set=[(valid.features, valid.labels)],
+        eval_set=[(_finite(valid.features), valid.labels)],
         eval_group=[valid.sizes],
         verbose=False,
     )
-    return model.predict
+    return lambda block: model.predict(_finite(block))
+
+
+def _finite(block):
+    """XGBoost refuses infinities."""
+    return block.clip(-1e38, 1e38)
 
 
 def _stopped(train, valid, params):
