@@ -261,3 +261,10 @@ def test_only_a_flat_session_goes_on_in_the_next_file(tmp_path, name, text, sess
     assert log.session_ids.n_unique() == log.sessions == sessions
     is_seen = np.isin(rl.read_sessions(paths[1]).session_hashes, log.session_hashes)
     assert is_seen.all() == (name != "csv")
+
+
+def test_names_that_differ_only_in_signs_stay_apart():
+    assert keys_of(["C++ or C#, not C!", "item#5 a+b"]).to_list() == [
+        "c++ or c# not c",
+        "item 5 a b",
+    ]

@@ -19,7 +19,13 @@ LONGEST_QUERY, LONGEST_TITLE, LONGEST_BODY = 256, 512, 2_000
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 )
-_WORD = rf"[\p{{L}}&&[{_UNSPACED}]]\p{{M}}*|[\p{{L}}\p{{N}}\p{{M}}--[\p{{L}}&&[{_UNSPACED}]]]+"
+_WORD = "|".join(
+    (
+        r"[a-z](?:\+\+|#)",  # C, C++ and C# are different things.
+        rf"[\p{{L}}&&[{_UNSPACED}]]\p{{M}}*",
+        rf"[\p{{L}}\p{{N}}\p{{M}}--[\p{{L}}&&[{_UNSPACED}]]]+",
+    )
+)
 _NEEDLESS_SPACE = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 _TEXTS_AT_ONCE = 20_000
 
