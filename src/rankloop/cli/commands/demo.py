@@ -19,7 +19,7 @@ from rankloop.cli import options, output
 @click.option(
     "--rows",
     type=click.IntRange(1_000, 2_000_000),
-    default=20_000,
+    default=12_000,
     show_default=True,
     metavar="N",
     help="How many rows to generate.",

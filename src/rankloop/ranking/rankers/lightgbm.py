@@ -79,6 +79,8 @@ class Binned:
 
 def bin_features(job: Job, settings: Settings) -> Binned:
     """Binning is slow, so boosters that agree on its settings can share the result."""
+    # LightGBM holds the rows that it finds bins on at three times their size.
+    sample = {"bin_construct_sample_cnt": int(np.clip(len(job.train.grades) // 4, 50_000, 200_000))}
 
     def dataset(lists: Lists, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:
         return lightgbm.Dataset(
@@ -88,7 +90,7 @@ def bin_features(job: Job, settings: Settings) -> Binned:
             weight=None if lists.weights is None else np.repeat(lists.weights, lists.sizes),
             reference=reference,
             categorical_feature=list(lists.category_counts),
-            params={**settings, "feature_pre_filter": False, "verbosity": -1},
+            params={**sample, **settings, "feature_pre_filter": False, "verbosity": -1},
         ).construct()
 
     train = dataset(job.train, None)
