@@ -14,8 +14,8 @@ import rankloop as rl
 from benchmarks.harness import CACHE, print_table, real_data
 from rankloop.core.data import take_queries
 from rankloop.core.stats import standard_error
+from rankloop.core.words import counted
 from rankloop.online.experiments.arms import user_values
-from rankloop.online.experiments.checks import counted
 from rankloop.online.experiments.preference import compare_credits, user_preferences
 from rankloop.online.experiments.sensitivity import agreement, sensitivity_curve, users_needed
 from rankloop.online.simulation.catalogue import catalogue_of

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from rankloop.core.files import PathLike
+from rankloop.core.words import Names
 from rankloop.online.experiments import settings
 from rankloop.online.experiments.result import Analysis
 from rankloop.online.experiments.stage_agreement import StageAgreement, compare_stages
 from rankloop.online.experiments.workflow import analyze_log
 from rankloop.readers.tables import Source
-
-Names = str | Sequence[str]
 
 
 def analyze(

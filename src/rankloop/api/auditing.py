@@ -6,12 +6,13 @@ from dataclasses import replace
 from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
+from rankloop.core.words import listed
 from rankloop.ranking.auditing import Audit, audit_data
 from rankloop.ranking.auditing.cleaning import write_cleaned
 from rankloop.readers.columns import named, why_not_a_feature
 from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.labels import LabelKind
-from rankloop.readers.tables import Source, read_batches, sources_of
+from rankloop.readers.tables import Source, first_columns, sources_of
 from rankloop.readers.writers import format_of
 
 
@@ -36,7 +37,7 @@ def audit(
         query, doc, label, label_kind, ignore, use: As for `read`.
         seed: Chooses the rows behind histograms, correlations and drift.
     """
-    ignore, use = ([names] if isinstance(names, str) else names for names in (ignore, use))
+    ignore, use = listed(ignore), listed(use)
     source = None if clean is None else _table_to_clean(data, test, clean)
     # Columns that are never features are held too, since they would leak in other tools.
     keep = [name for name in _columns(data) if why_not_a_feature(name) and not named(ignore, name)]
@@ -77,9 +78,8 @@ def _sources(data: Judgments | None) -> list[Source]:
 
 def _columns(data: Judgments) -> list[str]:
     """The columns with which every one of the tables begins."""
-    starts = [next(read_batches(source, skip=lambda name: True)) for source in _sources(data)]
-    names = starts[0].frame.columns if starts else []
-    return [name for name in names if all(name in start.frame for start in starts)]
+    first, *others = [first_columns(source) for source in _sources(data)] or [[]]
+    return [name for name in first if all(name in other for other in others)]
 
 
 def _table_to_clean(data: Judgments, test: Judgments | None, out: PathLike) -> Source:

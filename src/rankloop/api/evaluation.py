@@ -11,6 +11,7 @@ from rankloop.api.loading import is_evaluation_of_sessions, refuse_documents
 from rankloop.core.errors import InputError, choose
 from rankloop.core.files import PathLike
 from rankloop.core.progress import track
+from rankloop.core.words import Names, listed
 from rankloop.ranking.evaluation import DEFAULT_METRICS, Evaluation, evaluate_runs, evaluate_scores
 from rankloop.ranking.evaluation.runs import RUN_METRICS
 from rankloop.ranking.evaluation.systems import Rankers, by_name, free_name, gather_systems
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from rankloop.sessions.evaluation.result import SessionEvaluation
 
 T = TypeVar("T")
-Names = str | Sequence[str]
 Runs = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 
 
@@ -65,8 +65,8 @@ def evaluate(
         documents: For a session log, a table with each document's text.
     """
     is_trec = qrels is not None or any(by_name(run))
-    names = _listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
-    names = [metric.name for metric in parse_metrics(names)]
+    wanted = listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
+    names = [metric.name for metric in parse_metrics(wanted)]
     rules = find_convention(convention or ("trec" if is_trec else "rankloop"), relevant_from)
     if is_trec:
         table_options = (score, position, by, query, doc, label, label_kind, ignore)
@@ -82,19 +82,19 @@ def evaluate(
         from rankloop.api.sessions_evaluation import evaluate_sessions
 
         return evaluate_sessions(
-            data, model, scores=_listed(score), positions=_listed(position), by=_listed(by),
-            metrics=_listed(metrics), convention=rules, query=query, doc=doc, label=label,
-            ignore=_listed(ignore), documents=documents,
+            data, model, scores=listed(score), positions=listed(position), by=listed(by),
+            metrics=listed(metrics), convention=rules, query=query, doc=doc, label=label,
+            ignore=listed(ignore), documents=documents,
             arrange=partial(_control_first, control=control),
         )  # fmt: skip
     refuse_documents(documents)
     systems = gather_systems(
         data,
         model,
-        scores=_listed(score),
-        positions=_listed(position),
-        by=_listed(by),
-        ignore=_listed(ignore),
+        scores=listed(score),
+        positions=listed(position),
+        by=listed(by),
+        ignore=listed(ignore),
         query=query,
         doc=doc,
         label=label,
@@ -105,7 +105,7 @@ def evaluate(
         _control_first(systems.scores, control),
         metrics=names,
         convention=rules,
-        by=_listed(by),
+        by=listed(by),
         seen=systems.seen,
     )
     return replace(result, inputs=systems.inputs)
@@ -147,7 +147,3 @@ def _evaluate_trec(
 
 def _control_first(systems: dict[str, T], control: str | None) -> dict[str, T]:
     return systems if control is None else {control: choose(systems, control, "system"), **systems}
-
-
-def _listed(names: Names | None) -> Sequence[str]:
-    return [names] if isinstance(names, str) else list(names or ())

@@ -10,13 +10,13 @@ from rankloop.api.client import Client
 from rankloop.core.data import rows_of, take_queries
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.files import PathLike
+from rankloop.core.words import Names, listed
 from rankloop.online.simulation import Settings, Simulation, simulate_experiment
 from rankloop.online.simulation.live import LiveSimulation, drive_server
 from rankloop.online.simulation.output import check_target, log_folder
 from rankloop.ranking.evaluation.systems import Rankers, Systems, by_name, gather_systems
 from rankloop.readers.judgments import Judgments
 
-Names = str | Sequence[str]
 _FEWEST_NEW_QUERIES = 10
 
 
@@ -63,7 +63,7 @@ def simulate(
         if url is not None:
             raise InputError("With --url the log is the server's. Leave out --out.")
         check_target(out, force=force)
-    score, position, ignore = map(_listed, (score, position, ignore))
+    score, position, ignore = map(listed, (score, position, ignore))
     if not (score or position or any(by_name(model))):
         raise _too_few([])
     systems = gather_systems(
@@ -112,7 +112,3 @@ def _without_training_queries(systems: Systems) -> tuple[Systems, list[str]]:
     scores = {name: values[rows] for name, values in systems.scores.items()}
     inputs = (*systems.inputs, f"{fact}, and are left out.")
     return Systems(take_queries(data, new), scores, {}, inputs), []
-
-
-def _listed(names: Names) -> Sequence[str]:
-    return [names] if isinstance(names, str) else list(names)

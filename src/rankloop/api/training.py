@@ -11,6 +11,7 @@ from rankloop.core.data import RankingData, describe_columns
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
 from rankloop.core.progress import track
+from rankloop.core.words import listed
 from rankloop.ranking.metrics import DEFAULT_METRICS, parse_metrics
 from rankloop.ranking.model import Model
 from rankloop.ranking.model.folder import check_target
@@ -73,7 +74,9 @@ def train(
         use: Columns to keep as features though they look like leaks or ids.
         columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`.
     """
-    rankers, metrics, by, use = map(_listed, (ranker, metrics, by, use))
+    rankers, metrics, by, use = (
+        list(dict.fromkeys(listed(names))) for names in (ranker, metrics, by, use)
+    )
     parse_metrics(metrics or DEFAULT_METRICS)
     if test is not None and folds is not None:
         raise InputError("--test and --folds are two ways to measure a model. Give one of them.")
@@ -125,10 +128,6 @@ def train(
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     return model
-
-
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def _read(

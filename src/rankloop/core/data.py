@@ -78,8 +78,8 @@ def query_of_rows(offsets: Ints) -> Ints:
 
 
 def rows_of(offsets: Ints, queries: Ints) -> Ints:
-    """The rows of the given queries, query after query."""
-    sizes = np.diff(offsets)[queries]
+    """The rows of the given queries, query after query, in time that grows with them alone."""
+    sizes = offsets[queries + 1] - offsets[queries]
     return np.repeat(offsets[queries] - offsets_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
 
 

@@ -18,6 +18,9 @@ class Estimate:
     low: float | None
     high: float | None
 
+    def text(self, form: str = ".4f") -> str:
+        return f"{self.mean:{form}} ({self.low:{form}} to {self.high:{form}})"
+
 
 def standard_error(values: Floats) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(len(values)))

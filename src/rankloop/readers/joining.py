@@ -13,7 +13,7 @@ from rankloop.core.schema import Schema
 from rankloop.readers.columns import named
 from rankloop.readers.judgments import Judgments, group_rows, read
 from rankloop.readers.labels import LabelKind
-from rankloop.readers.tables import Source, name_of, read_batches
+from rankloop.readers.tables import Source, first_columns, name_of
 from rankloop.readers.trec import read_qrels
 
 
@@ -36,7 +36,7 @@ def join_features(
     `query` and `doc` name its columns, and those of `features` where it has them too.
     """
     judged = _read_judgments(judgments, query, doc, label, label_kind)
-    columns = next(read_batches(features, skip=lambda name: True)).frame.columns
+    columns = first_columns(features)
 
     def if_present(name: str | None) -> str | None:
         return name if name is not None and named(columns, name) else None

@@ -13,6 +13,7 @@ from rankloop.core.arrays import Ints
 from rankloop.core.data import Origin, RankingData, offsets_of
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.schema import Schema
+from rankloop.core.words import listed
 from rankloop.readers.assembly import (
     Features,
     blank_features,
@@ -57,7 +58,7 @@ def read(
     """
     if label_kind is not None:
         choose(dict.fromkeys(get_args(LabelKind)), label_kind, "kind of label")
-    request = Request(query, doc, label, labels, _names(ignore), _names(keep), _names(use), schema)
+    request = Request(query, doc, label, labels, listed(ignore), listed(keep), listed(use), schema)
     if isinstance(source, RankingData):
         return _reused(source, request, label_kind)
     parts = read_parts(sources_of(source), request)
@@ -152,10 +153,6 @@ def _joint_name(parts: Sequence[Part]) -> str:
     if len(parts) <= 2:
         return " and ".join(part.name for part in parts)
     return f"{parts[0].name} and {len(parts) - 1} more files"
-
-
-def _names(names: Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 def _require_named_columns(parts: Sequence[Part], request: Request) -> None:

@@ -112,6 +112,11 @@ def read_batches(
         yield types.apply(replace(batch, frame=frame))
 
 
+def first_columns(source: Source) -> list[str]:
+    """The columns with which a table begins. No cell is checked."""
+    return next(read_batches(source, skip=lambda name: True)).frame.columns
+
+
 def verbatim_batches(source: Source, numbers: Callable[[], set[str]] = set) -> Iterator[Loaded]:
     """The table's rows, with each cell as its format holds it. There is at least one row."""
     has_rows = False

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from rankloop.core.arrays import Floats
 from rankloop.core.results import Paragraph, Part
 from rankloop.core.stats import Estimate
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation import Evaluation, summary, wording
 from rankloop.ranking.evaluation.result import Movers
 from rankloop.reports.page import Plot, Section, page
@@ -77,7 +78,7 @@ def _comparisons(evaluation: Evaluation) -> Iterator[Part | Plot]:
     yield from summary.comparison_tables(evaluation)
     yield Paragraph(
         "Each interval and p stands alone. Holm p allows for making "
-        f"{wording.counted(len(tests), 'comparison')}, and must be below 0.05 to name a winner.",
+        f"{counted(len(tests), 'comparison')}, and must be below 0.05 to name a winner.",
         "note",
     )
 

@@ -8,6 +8,7 @@ from scipy import special
 
 from rankloop.core.arrays import Floats
 from rankloop.core.errors import quoted
+from rankloop.core.words import counted
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import g_test
 from rankloop.online.experiments.preference import OUTLYING, cap
@@ -29,11 +30,6 @@ class Check:
     metric: str | None = None
     count: int | None = None
     p_value: float | None = None
-
-
-def counted(count: int, noun: str) -> str:
-    plural = {"search": "searches", "exact copy": "exact copies"}.get(noun, noun + "s")
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def p_text(p_value: float) -> str:

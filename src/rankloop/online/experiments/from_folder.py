@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.words import counted
 from rankloop.online.events import EventFolder, repairs
 from rankloop.online.events.database import Database, lookup
 from rankloop.online.events.folder_log import FolderLog
@@ -102,7 +103,7 @@ def _choose_stage(
     if stage not in stages and saved is None:
         raise InputError(f"{log.name} has no page of the stage {stage!r}, only {quoted(stages)}.")
     notes = [
-        f"Read {checks.counted(pages.get((name, stage), 0), 'page')} of the {stage} stage"
+        f"Read {counted(pages.get((name, stage), 0), 'page')} of the {stage} stage"
         + ("." if name is None else f" of {name!r}.")
         + "".join(f" For the other, pass --stage {other}." for other in stages - {stage})
     ]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from rankloop.core.stats import ALPHA
+from rankloop.core.words import counted
 from rankloop.online.experiments import checks
 from rankloop.online.experiments.arms import compare_arms, far_out, user_values, without_outliers
 from rankloop.online.experiments.checks import Check
@@ -48,7 +49,7 @@ def outliers(trials: Sequence[Trial]) -> list[Check]:
         if rest is not None and rest.difference is not None:
             p_value = "" if rest.p_value is None else f", p = {rest.p_value:.4g}"
             message = (
-                f"{trial.metric.name} has {checks.counted(trial.outliers, 'user')} far beyond all "
+                f"{trial.metric.name} has {counted(trial.outliers, 'user')} far beyond all "
                 f"others. The decision on {trial.treatment} is made without them: the difference "
                 f"is then {rest.difference:+.3g}{p_value}."
             )

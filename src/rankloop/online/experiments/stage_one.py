@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Floats
+from rankloop.core.words import counted
 from rankloop.online.events.database import Database
 from rankloop.online.experiments import checks, totals
 from rankloop.online.experiments.decisions import PREFERENCE, Metric, Trial
@@ -75,7 +76,7 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
         seed=seed,
     )
     negatives = db.count(f"engagements WHERE reward < 0 AND {HUMAN}")
-    note = f"{checks.counted(negatives, 'negative reward')} counted against their team."
+    note = f"{counted(negatives, 'negative reward')} counted against their team."
     return Findings(
         users=users,
         trials=trials,

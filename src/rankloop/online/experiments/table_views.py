@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.words import counted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database, among, lookup
 from rankloop.online.events.kinds import (
@@ -11,7 +12,6 @@ from rankloop.online.events.kinds import (
     codes_of,
 )
 from rankloop.online.events.table_log import TableLog
-from rankloop.online.experiments import checks
 from rankloop.online.experiments.settings import Settings
 
 _TIMES = "Write times like 2025-01-31T09:30:00Z."
@@ -64,7 +64,7 @@ def describe_rewards(db: Database, log: TableLog) -> list[str]:
     blank = not log.labels["kind"].names and db.count(
         "acts WHERE amount IS NULL AND team_code >= 0"
     )
-    return [f"Took a blank reward as 1 in {checks.counted(blank, 'row')}."] if blank else []
+    return [f"Took a blank reward as 1 in {counted(blank, 'row')}."] if blank else []
 
 
 def stage_credit(
@@ -116,7 +116,7 @@ def stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
     ):
         first, last, users = repeats[0]
         raise InputError(
-            f"{log.name} has several different rows for {checks.counted(users, 'user')}, such as "
+            f"{log.name} has several different rows for {counted(users, 'user')}, such as "
             f"{log.unit}s {first} and {last}. If rows are events or days, add --per-event, which "
             "sums each user's rows."
         )

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from rankloop.online.experiments.checks import Check, counted, p_text
+from rankloop.core.words import counted
+from rankloop.online.experiments.checks import Check, p_text
 from rankloop.online.experiments.decisions import by_candidate, standing
 from rankloop.online.experiments.result import Comparison
 

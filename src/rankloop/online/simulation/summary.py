@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph, Part, Table
-from rankloop.online.experiments.checks import counted
+from rankloop.core.words import counted
 from rankloop.online.simulation.bias import Share
 from rankloop.online.simulation.planning import Need
 

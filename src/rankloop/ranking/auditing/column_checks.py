@@ -7,8 +7,9 @@ import numpy as np
 from rankloop.core.arrays import Ints, Mask
 from rankloop.core.data import RankingData
 from rankloop.core.errors import quoted
+from rankloop.core.words import counted
 from rankloop.ranking.auditing.census import Census
-from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.ranking.auditing.findings import Finding
 from rankloop.ranking.auditing.leaks import Screening, leaks_among_left_out
 
 _SPARSE = 0.95

@@ -9,7 +9,8 @@ from scipy import special
 from rankloop.core.arrays import Block, Floats, Ints
 from rankloop.core.data import RankingData, query_of_rows
 from rankloop.core.errors import quoted
-from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.core.words import counted
+from rankloop.ranking.auditing.findings import Finding
 from rankloop.ranking.auditing.overlap import overlap_findings
 from rankloop.ranking.auditing.shapes import Sample, sample_rows
 

@@ -48,8 +48,3 @@ def by_harm(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(
         sorted(findings, key=lambda f: (severities.index(f.severity), kinds.index(f.kind)))
     )
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    """Such as `1 row` or `1,200 rows`."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -7,8 +7,9 @@ import numpy as np
 from rankloop.core.arrays import Mask
 from rankloop.core.data import RankingData
 from rankloop.core.errors import quoted
+from rankloop.core.words import counted
 from rankloop.ranking.auditing.census import hash_rows
-from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.ranking.auditing.findings import Finding
 
 _FEWEST_ROWS = 3
 
@@ -20,7 +21,7 @@ def overlap_findings(data: RankingData, other: RankingData) -> Iterator[Finding]
     for shared, how in ((by_id, ""), (by_rows, ", with the same rows under another id")):
         if len(ids := other.query_ids.filter(shared)):
             message = (
-                f"{len(ids):,} of {counted(other.queries, 'query', 'queries')} in "
+                f"{len(ids):,} of {counted(other.queries, 'query')} in "
                 f"{other.origin.name} ({quoted(ids, most=3)}) also "
                 f"{'occurs' if len(ids) == 1 else 'occur'} in {data.origin.name}{how}. "
                 "A score on queries seen in training is too good: split by query, so that each "

@@ -9,8 +9,9 @@ import numpy as np
 from rankloop.core.arrays import Block, Floats, Ints
 from rankloop.core.errors import quoted
 from rankloop.core.results import Paragraph, Part, Result, Table
+from rankloop.core.words import counted
 from rankloop.ranking.auditing.comparison import Drift
-from rankloop.ranking.auditing.findings import Finding, counted
+from rankloop.ranking.auditing.findings import Finding
 from rankloop.ranking.auditing.shapes import Histogram
 
 _SHOWN_OF_A_KIND = 5

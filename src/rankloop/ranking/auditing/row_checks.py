@@ -8,8 +8,9 @@ import polars as pl
 from rankloop.core.arrays import Floats, Ints
 from rankloop.core.data import RankingData, query_of_rows
 from rankloop.core.errors import quoted
+from rankloop.core.words import counted
 from rankloop.ranking.auditing.census import Hashes
-from rankloop.ranking.auditing.findings import Finding, Severity, counted
+from rankloop.ranking.auditing.findings import Finding, Severity
 
 MOST_GRADES = 12
 _COMMONEST_SHARE, _COMMONEST_TO_RAREST = 0.8, 20
@@ -90,7 +91,7 @@ def query_findings(data: RankingData) -> Iterator[Finding]:
 def _some_queries(data: RankingData, queries: Ints, what: str) -> str:
     ids = quoted(data.query_ids.gather(queries), most=3)
     have = "has" if len(queries) == 1 else "have"
-    return f"{len(queries):,} of {counted(data.queries, 'query', 'queries')} {have} {what} ({ids})"
+    return f"{len(queries):,} of {counted(data.queries, 'query')} {have} {what} ({ids})"
 
 
 def repeat_findings(data: RankingData, row_hashes: Hashes | None) -> Iterator[Finding]:

@@ -9,10 +9,10 @@ import polars as pl
 
 from rankloop.core.arrays import Floats, Mask
 from rankloop.core.errors import InputError, choose
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation.paired import Pair, Values, compare, decide, find_movers, mean_of
 from rankloop.ranking.evaluation.result import Comparison, Evaluation, Slice, System
 from rankloop.ranking.evaluation.slices import Groups
-from rankloop.ranking.evaluation.wording import counted
 from rankloop.ranking.metrics import Convention, Metric
 
 

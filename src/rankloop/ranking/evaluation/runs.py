@@ -9,10 +9,10 @@ import polars as pl
 from rankloop.core.arrays import Floats
 from rankloop.core.data import offsets_of
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation.assembly import assemble, check_labels
 from rankloop.ranking.evaluation.result import Evaluation
 from rankloop.ranking.evaluation.slices import SIZE, by_size
-from rankloop.ranking.evaluation.wording import counted
 from rankloop.ranking.metrics import (
     DEFAULT_METRICS,
     Convention,

@@ -8,11 +8,11 @@ import numpy as np
 from rankloop.core.arrays import Floats, Mask
 from rankloop.core.data import RankingData, labels_of
 from rankloop.core.errors import InputError
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation.assembly import assemble, check_labels
 from rankloop.ranking.evaluation.columns import find_values
 from rankloop.ranking.evaluation.result import Evaluation
 from rankloop.ranking.evaluation.slices import SIZE, TRAINING, by_column, by_size, by_training
-from rankloop.ranking.evaluation.wording import counted
 from rankloop.ranking.metrics import (
     DEFAULT_METRICS,
     Convention,

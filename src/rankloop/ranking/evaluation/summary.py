@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph, Part, Table
-from rankloop.core.stats import Estimate
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation.slices import SIZE
-from rankloop.ranking.evaluation.wording import counted, verdict
+from rankloop.ranking.evaluation.wording import verdict
 from rankloop.ranking.metrics import describe_convention, find_convention
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ def metric_table(evaluation: "Evaluation") -> Table:
     names, systems = list(evaluation.queries_by_metric), evaluation.systems
     # The longer side goes down the page, so that the table fits a terminal.
     if len(systems) > len(names):
-        rows = [[system.name, *(_mean(system.metrics[n]) for n in names)] for system in systems]
+        rows = [[system.name, *(system.metrics[n].text() for n in names)] for system in systems]
         return Table(title, ["system", *names], rows)
-    rows = [[name, *(_mean(system.metrics[name]) for system in systems)] for name in names]
+    rows = [[name, *(system.metrics[name].text() for system in systems)] for name in names]
     return Table(title, ["metric", *(system.name for system in systems)], rows)
 
 
@@ -70,7 +70,7 @@ def slice_table(evaluation: "Evaluation", by: str) -> Table:
     rows = []
     for part in (part for part in evaluation.slices if part.by == by):
         means = [system.metrics[evaluation.headline] for system in part.systems]
-        cells = [_mean(means[0])] if len(means) == 1 else [f"{m.mean:.4f}" for m in means]
+        cells = [means[0].text()] if len(means) == 1 else [f"{m.mean:.4f}" for m in means]
         if is_pair:
             (test,) = part.comparisons
             cells.append(f"{test.difference:+.4f} ({test.low:+.4f} to {test.high:+.4f})")
@@ -103,10 +103,6 @@ def footnotes(evaluation: "Evaluation") -> list[Paragraph]:
         find_convention(evaluation.convention, evaluation.relevant_from)
     )
     return [Paragraph(text, "note") for text in (convention, *evaluation.notes)]
-
-
-def _mean(value: Estimate) -> str:
-    return f"{value.mean:.4f} ({value.low:.4f} to {value.high:.4f})"
 
 
 def _p(p_value: float) -> str:

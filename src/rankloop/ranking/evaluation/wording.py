@@ -4,15 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation.slices import TRAINING, UNSEEN
 
 if TYPE_CHECKING:
     from rankloop.ranking.evaluation.result import Comparison, Evaluation, Slice
-
-
-def counted(count: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def verdict(evaluation: "Evaluation") -> Iterator[Paragraph]:

@@ -6,7 +6,7 @@ from rankloop.core.data import RankingData
 from rankloop.ranking.model.model import Model
 from rankloop.readers.columns import named
 from rankloop.readers.judgments import Judgments
-from rankloop.readers.tables import read_batches, sources_of
+from rankloop.readers.tables import first_columns, sources_of
 
 
 def as_in_training(
@@ -22,8 +22,7 @@ def as_in_training(
     roles = dict(given)
     if isinstance(source, RankingData):
         return roles
-    starts = (next(read_batches(table, skip=lambda name: True)) for table in sources_of(source))
-    headers = [start.frame.columns for start in starts]
+    headers = [first_columns(table) for table in sources_of(source)]
     records = [model.record.get("data", {}).get("columns", {}) for model in models]
     taken = [*taken, *filter(None, map(given.get, ("query", "doc", "label")))]
     for role in ("query", "doc", "label"):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rankloop.core.stats import Estimate
 from rankloop.ranking.evaluation import Evaluation
+from rankloop.ranking.evaluation.standing import (
+    differences_from_first,
+)
 from rankloop.ranking.training.exam import Exam
 from rankloop.ranking.training.result import Entry
 from rankloop.ranking.training.sitting import Sitting
@@ -16,11 +18,7 @@ def leaderboard(sittings: Sequence[Sitting], exam: Exam, test: Evaluation) -> tu
     if len(sittings) < 2:
         return ()
     means = {system.name: system.metrics[test.headline] for system in test.systems}
-    behind = {
-        each.control: Estimate(-each.difference, -each.high, -each.low)
-        for each in test.comparisons
-        if each.metric == test.headline
-    }
+    behind = differences_from_first(test)
     entries = [
         Entry(name, means[name], behind.get(name), sitting.seconds, _milliseconds(sitting, exam))
         for sitting in sittings

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from rankloop.core.results import Paragraph, Part, Result, Table, plain
+from rankloop.core.results import Paragraph, Part, Result, Table
 from rankloop.core.stats import Estimate
 from rankloop.ranking.evaluation import Evaluation, summary
-from rankloop.ranking.evaluation.wording import counted
+from rankloop.ranking.evaluation.standing import (
+    against_baselines,
+    why_first_is_saved,
+)
 from rankloop.ranking.training.baselines import BEST_FEATURE, RANDOM_ORDER
 from rankloop.ranking.training.curve import Curve
 
@@ -43,9 +45,6 @@ class Training(Result):
     notes: tuple[str, ...]
     inputs: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
-        return plain(self) | {"test": self.test.to_dict()}
-
     def summary(self) -> list[Part]:
         return [
             *self.verdict(),
@@ -58,23 +57,10 @@ class Training(Result):
 
     def verdict(self) -> list[Part]:
         """The model's score, and whether it beats the baselines."""
-        test = self.test
-        scores = {system.name: system.metrics[test.headline] for system in test.systems}
-        own = scores[self.ranker]
-        lead = (
-            f"{self.ranker} scores {test.headline} {own.mean:.4f} (95% interval {own.low:.4f} to "
-            f"{own.high:.4f}) on {counted(test.queries, 'query')} that it never saw."
-        )
-        words = {"treatment": "better than", "control": "worse than"}
-        against = [
-            f"{words.get(each.decision, 'not clearly different from')} {_BASELINES[each.control]} "
-            f"({scores[each.control].mean:.4f})"
-            for each in test.comparisons
-            if each.metric == test.headline and each.control in _BASELINES
-        ]
+        warnings = (*self.warnings, *self.test.warnings)
         return [
-            *(Paragraph(warning, "warning") for warning in (*self.warnings, *test.warnings)),
-            Paragraph(f"{lead} That is {', and '.join(against)}.", "lead"),
+            *(Paragraph(warning, "warning") for warning in warnings),
+            Paragraph(against_baselines(self.test, _BASELINES, ", and "), "lead"),
             Paragraph(self.method),
         ]
 
@@ -84,20 +70,15 @@ class Training(Result):
         rows = [
             [
                 entry.ranker,
-                _interval(entry.score, ".4f"),
-                _interval(entry.difference, "+.4f") if entry.difference else "",
+                entry.score.text(),
+                entry.difference.text("+.4f") if entry.difference else "",
                 f"{entry.training_seconds:.1f}",
                 f"{entry.scoring_milliseconds:.2f}",
             ]
             for entry in self.leaderboard
         ]
         header = ["ranker", self.test.headline, f"minus {self.ranker}", "fit, s", "100 rows, ms"]
-        note = (
-            f"The model is {self.ranker}, which was named first. Saving whichever came top would "
-            "make its score look better than it is."
-        )
-        return [Table("Leaderboard, with 95% intervals", header, rows), Paragraph(note, "note")]
-
-
-def _interval(value: Estimate, form: str) -> str:
-    return f"{value.mean:{form}} ({value.low:{form}} to {value.high:{form}})"
+        return [
+            Table("Leaderboard, with 95% intervals", header, rows),
+            why_first_is_saved(self.ranker),
+        ]

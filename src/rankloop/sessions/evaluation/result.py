@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from rankloop.core.results import Paragraph, Part, Result, Table
+from rankloop.core.words import counted
 from rankloop.ranking.evaluation import Evaluation, summary, wording
 from rankloop.ranking.evaluation.result import Comparison, System
 from rankloop.sessions.evaluation.suggestions import SuggestionEvaluation
@@ -78,7 +79,7 @@ def mean_tables(job: str, evaluation: Evaluation) -> Iterator[Table]:
 
     rows = [[system.name, *(cell(system, name) for name in names)] for system in evaluation.systems]
     caveat = ", training queries included" if any(evaluation.seen_queries.values()) else ""
-    count = wording.counted(evaluation.queries, "query")
+    count = counted(evaluation.queries, "query")
     yield Table(f"{job} on {count}{caveat}, with 95% intervals", ["system", *names], rows)
     if isinstance(evaluation, SuggestionEvaluation):
         yield Table(
@@ -98,7 +99,7 @@ def details(evaluation: Evaluation) -> Iterator[Part]:
         if len(slices) > len(evaluation.systems):
             yield summary.slice_table(evaluation, by)
             continue
-        header = ["system", *(f"{p.value} ({wording.counted(p.queries, 'query')})" for p in slices)]
+        header = ["system", *(f"{p.value} ({counted(p.queries, 'query')})" for p in slices)]
         rows = [
             [
                 system.name,

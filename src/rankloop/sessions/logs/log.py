@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rankloop.core.arrays import Floats, Ints, Mask
-from rankloop.core.data import offsets_of, query_of_rows
+from rankloop.core.data import offsets_of, query_of_rows, rows_of
 from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
 from rankloop.sessions.logs.text import Texts, keys_of
 
@@ -80,10 +80,10 @@ class SessionLog:
         )
 
     def searches_of(self, sessions: Ints) -> Ints:
-        return spans(self.session_offsets, sessions)
+        return rows_of(self.session_offsets, sessions)
 
     def results_of(self, searches: Ints) -> Ints:
-        return spans(self.offsets, searches)
+        return rows_of(self.offsets, searches)
 
     def documents_of(self, searches: Ints) -> Ints:
         return self.shown[self.results_of(searches)].astype(np.int64)
@@ -184,9 +184,3 @@ class SessionLog:
                 searches = searches[self.times[searches] < self.times[start]]
             found += searches[:most].tolist()
         return found[:most]
-
-
-def spans(offsets: Ints, groups: Ints) -> Ints:
-    """The members of the given groups, in time that does not grow with the other groups."""
-    sizes = offsets[groups + 1] - offsets[groups]
-    return np.repeat(offsets[groups] - offsets_of(sizes)[:-1], sizes) + np.arange(sizes.sum())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rankloop.core.arrays import Ints
-from rankloop.core.data import offsets_of
+from rankloop.core.data import offsets_of, rows_of
 
 LONGEST_QUERY, LONGEST_TITLE, LONGEST_BODY = 256, 512, 2_000
 """In characters. What follows is not read."""
@@ -67,10 +67,8 @@ class Texts:
 
     def flat(self, texts: Ints) -> tuple[Ints, Ints]:
         """For each word of the given texts, which of them it is in, and its number."""
-        lengths = self.lengths(texts)
-        places = np.repeat(self.offsets[texts] - offsets_of(lengths)[:-1], lengths)
-        words = self.tokens[places + np.arange(len(places))].astype(np.int64)
-        return np.repeat(np.arange(len(texts)), lengths), words
+        words = self.tokens[rows_of(self.offsets, texts)].astype(np.int64)
+        return np.repeat(np.arange(len(texts)), self.lengths(texts)), words
 
     def counts(self, texts: Ints, width: int) -> sparse.csr_array:
         """A row for each of the given texts, and a column for each word."""

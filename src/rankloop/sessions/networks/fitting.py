@@ -10,7 +10,7 @@ import torch
 from rankloop.core.arrays import Ints
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
-from rankloop.ranking.evaluation.wording import counted
+from rankloop.core.words import counted
 from rankloop.sessions.family import FAMILY
 from rankloop.sessions.learning.parts import Learnt, Task
 from rankloop.sessions.learning.settings import Settings

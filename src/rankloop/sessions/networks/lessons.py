@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from rankloop.core.arrays import Ints, Mask
+from rankloop.core.data import rows_of
 from rankloop.sessions.family import FAMILY
 from rankloop.sessions.learning.parts import Task
-from rankloop.sessions.logs.log import spans
 from rankloop.sessions.logs.samples import Sample
 from rankloop.sessions.networks.batches import Batch, Batcher, stretch_of
 from rankloop.sessions.networks.designs.decoder import suggestion_loss
@@ -37,7 +37,7 @@ class Lessons:
     def loss(
         self, network: Network, stretches: Ints, rng: np.random.Generator, entropy: float
     ) -> Tensor:
-        searches = self._searches[spans(self._offsets, stretches)]
+        searches = self._searches[rows_of(self._offsets, stretches)]
         pages, pairs = (searches[marks[searches]] for marks in (self._is_page, self._is_pair))
         batch, log = Batch(self._batcher, searches), self._log
         reading, losses = network.read(batch), []

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Ints
-from rankloop.core.data import offsets_of
+from rankloop.core.data import offsets_of, rows_of
 from rankloop.core.errors import InputError
-from rankloop.sessions.logs.log import IN_FILE, SessionLog, spans
+from rankloop.sessions.logs.log import IN_FILE, SessionLog
 from rankloop.sessions.logs.samples import pieces
 from rankloop.sessions.logs.text import tokenise
 from rankloop.sessions.reading.gathering import Gathering
@@ -37,7 +37,9 @@ def assemble(gathering: Gathering, name: str, *, has_search_ids: bool) -> Sessio
         pl.col("user", "topic").drop_nulls().first().fill_null(-1), pl.col("time").min(), pl.len()
     )
     del runs
-    rows = np.concatenate([spans(run_offsets, p).astype(np.uint32) for p in pieces(order, 10_000)])
+    rows = np.concatenate(
+        [rows_of(run_offsets, p).astype(np.uint32) for p in pieces(order, 10_000)]
+    )
     rows = rows[shown[rows] >= 0]
 
     documents = gathering.documents.rows()

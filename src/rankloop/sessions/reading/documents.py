@@ -9,7 +9,7 @@ from rankloop.core.arrays import Ints
 from rankloop.core.data import offsets_of, query_of_rows
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.progress import track
-from rankloop.ranking.evaluation.wording import counted
+from rankloop.core.words import counted
 from rankloop.readers.cells import as_text
 from rankloop.readers.tables import Source, name_of, read_table
 from rankloop.sessions.logs.log import SessionLog

@@ -10,6 +10,7 @@ import polars as pl
 from rankloop.core.data import query_of_rows
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.progress import track
+from rankloop.core.words import listed
 from rankloop.readers.tables import Source, name_of, sources_of
 from rankloop.sessions.logs.log import SessionLog
 from rankloop.sessions.reading.assembly import assemble
@@ -53,7 +54,7 @@ def read_sessions(
     sources, gathering = sources_of(data), Gathering()
     named = {"query": query, "doc": doc, "click": label}
     given = {role: column for role, column in named.items() if column}
-    ignore = [ignore] if isinstance(ignore, str) else ignore
+    ignore = listed(ignore)
     name = name_of(sources[0]) + (f" and {len(sources) - 1} more" if len(sources) > 1 else "")
     notes: list[str] = []
     roles: set[str] = set()

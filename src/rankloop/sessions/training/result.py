@@ -6,8 +6,11 @@ from typing import Any
 
 from rankloop.core.results import Paragraph, Part, Result, Table, plain
 from rankloop.core.stats import Estimate
-from rankloop.ranking.evaluation import Evaluation
-from rankloop.ranking.evaluation.wording import counted
+from rankloop.ranking.evaluation.standing import (
+    against_baselines,
+    differences_from_first,
+    why_first_is_saved,
+)
 from rankloop.sessions.evaluation.rankings import AS_SHOWN, RANDOM_ORDER
 from rankloop.sessions.evaluation.result import SessionEvaluation, details, mean_tables
 from rankloop.sessions.evaluation.suggestions import MOST_FREQUENT, REPEAT
@@ -63,7 +66,10 @@ class SessionTraining(Result):
         warnings = (*self.warnings, *(w for _, evaluation in jobs for w in evaluation.warnings))
         return [
             *(Paragraph(warning, "warning") for warning in warnings),
-            *(Paragraph(f"{job}: {_judge(evaluation)}", "lead") for job, evaluation in jobs),
+            *(
+                Paragraph(f"{job}: {against_baselines(test, _BASELINES, '; ')}", "lead")
+                for job, test in jobs
+            ),
             Paragraph(self.method),
         ]
 
@@ -72,8 +78,8 @@ class SessionTraining(Result):
             rows = [
                 [
                     entry.ranker,
-                    _interval(entry.score, ".4f"),
-                    _interval(entry.difference, "+.4f") if entry.difference else "",
+                    entry.score.text(),
+                    entry.difference.text("+.4f") if entry.difference else "",
                     f"{entry.training_seconds:.1f}",
                 ]
                 for entry in self.leaderboard
@@ -83,46 +89,17 @@ class SessionTraining(Result):
                 header = ["model", evaluation.headline, f"minus {evaluation.systems[0].name}"]
                 yield Table(f"{job} leaderboard, with 95% intervals", [*header, "fit, s"], rows)
         if self.leaderboard:
-            yield Paragraph(
-                f"The model is {self.ranker}, which was named first. Saving whichever came top "
-                "would make its score look better than it is.",
-                "note",
-            )
+            yield why_first_is_saved(self.ranker)
 
 
 def leaderboard(test: SessionEvaluation, seconds: Mapping[str, float]) -> tuple[Entry, ...]:
     entries = []
     for job, evaluation in test.jobs():
         headline = evaluation.headline
-        behind = {
-            each.control: Estimate(-each.difference, -each.high, -each.low)
-            for each in evaluation.comparisons
-            if each.metric == headline
-        }
+        behind = differences_from_first(evaluation)
         entries += [
             Entry(s.name, job.lower(), s.metrics[headline], behind.get(s.name), seconds[s.name])
             for s in sorted(evaluation.systems, key=lambda system: -system.metrics[headline].mean)
             if s.name in seconds
         ]
     return tuple(entries) if len(seconds) > 1 else ()
-
-
-def _judge(test: Evaluation) -> str:
-    scores = {system.name: system.metrics[test.headline] for system in test.systems}
-    name, own = next(iter(scores.items()))
-    words = {"treatment": "better than", "control": "worse than"}
-    against = [
-        f"{words.get(each.decision, 'not clearly different from')} {_BASELINES[each.control]} "
-        f"({scores[each.control].mean:.4f})"
-        for each in test.comparisons
-        if each.metric == test.headline and each.control in _BASELINES
-    ]
-    return (
-        f"{name} scores {test.headline} {own.mean:.4f} (95% interval {own.low:.4f} to "
-        f"{own.high:.4f}) on {counted(test.queries, 'query')} that it never saw. "
-        f"That is {'; '.join(against)}."
-    )
-
-
-def _interval(value: Estimate, form: str) -> str:
-    return f"{value.mean:{form}} ({value.low:{form}} to {value.high:{form}})"

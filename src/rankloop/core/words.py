@@ -1,0 +1,19 @@
+"""Counts and names, as people write them."""
+
+import re
+from collections.abc import Sequence
+
+Names = str | Sequence[str]
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    """Such as `1 query` or `1,200 queries`. `many` is for a plural that follows no rule."""
+    many = many or re.sub(r"(?<=[^aeiou])y$", "ie", one) + ("es" if one.endswith("ch") else "s")
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def listed(names: Names | None) -> tuple[str, ...]:
+    """An argument that may be one name, several or none."""
+    if names is None:
+        return ()
+    return (names,) if isinstance(names, str) else tuple(names)
