@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rankloop.api.analysis import agreement as agreement
     from rankloop.api.analysis import analyze as analyze
     from rankloop.api.auditing import audit as audit
+    from rankloop.api.clicks import clicks as clicks
     from rankloop.api.client import Client as Client
     from rankloop.api.evaluation import evaluate as evaluate
     from rankloop.api.exporting import export as export
@@ -38,6 +39,7 @@ _HOMES = {
     "analyze": "api.analysis",
     "assign": "online.experiments",
     "audit": "api.auditing",
+    "clicks": "api.clicks",
     "evaluate": "api.evaluation",
     "export": "api.exporting",
     "interleave": "online.interleaving",

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 
 import rankloop as rl
+from rankloop.api.loading import glance
 from rankloop.demo.generator import generate_judgments
 from rankloop.readers import frames
 from rankloop.sessions.logs.samples import deal, set_aside, whole
 from rankloop.sessions.logs.text import keys_of, written
-from rankloop.sessions.reading.formats import is_session_log
 
 FLAT = """Session ID,Query,Doc ID,Title,Clicked
 007,red & blue,a,First,0
@@ -176,6 +176,10 @@ def test_a_bad_log_is_refused_by_its_cause(tmp_path, text, cause):
         rl.read_sessions(file_of(tmp_path, text))
 
 
+def is_session_log(data, query=None):
+    return glance(data, {"query": query}).kind == "sessions"
+
+
 def test_a_table_of_features_is_no_session_log(table):
     features = generate_judgments(rows=200, seed=1).table
     assert not is_session_log(features.rename({"query_id": "session_id"}))
@@ -268,3 +272,13 @@ def test_names_that_differ_only_in_signs_stay_apart():
         "c++ or c# not c",
         "item 5 a b",
     ]
+
+
+@pytest.mark.parametrize(
+    "fields, cause",
+    [({"time": [[]]}, "not a known form of time"), ({" query": "b"}, "more than one column")],
+)
+def test_odd_keys_are_refused(fields, cause, tmp_path):
+    (tmp_path / "log").write_text(json.dumps({"session_id": 1, "query": "a"} | fields))
+    with pytest.raises(rl.InputError, match=cause):
+        rl.read_sessions(tmp_path / "log")

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rankloop.api.loading import is_evaluation_of_sessions, refuse_documents
+from rankloop.api.loading import CLICK_OPTIONS, glance, refuse_documents, refuse_options
 from rankloop.core.errors import InputError, choose
 from rankloop.core.files import PathLike
 from rankloop.core.progress import track
@@ -47,8 +47,13 @@ def evaluate(
     label_kind: LabelKind | None = None,
     ignore: Names = (),
     documents: Source | None = None,
+    features: Source | None = None,
+    user: str | None = None,
+    **of_clicks: Any,
 ) -> "Evaluation | SessionEvaluation":
     """Measure rankings, with intervals, and compare them query by query if there are several.
+
+    On a click log, it estimates how each order of the items shown would do against the logged one.
 
     Args:
         data: A table of judgments. With no system named, its `score` column is evaluated.
@@ -63,13 +68,31 @@ def evaluate(
         by: Columns that describe queries, to slice the result by.
         query, doc, label, label_kind, ignore: As in `rankloop.read`.
         documents: For a session log, a table with each document's text.
+        features: For a click log, the models' features, to join to on query and document.
+        user: A log's column of users.
+        of_clicks: `search`, `time`, `surface`, `propensities`, `value` and `attribution_window`,
+            as for `clicks`.
     """
+    if unknown := of_clicks.keys() - CLICK_OPTIONS:
+        raise TypeError(f"evaluate() got an unexpected keyword argument {min(unknown)!r}")
     is_trec = qrels is not None or any(by_name(run))
+    named = {"query": query, "label": label, "ignore": ignore, "user": user, "features": features}
+    source = glance(data, named | of_clicks, systems=[each for _, each in by_name(model)])
+    if source.kind == "clicks" and data is not None and not is_trec:
+        from rankloop.api.clicks_ranking import evaluate_on_clicks
+
+        refuse_documents(documents)
+        return evaluate_on_clicks(
+            data, model, columns=source.columns, scores=listed(score), positions=listed(position),
+            metrics=listed(metrics), by=listed(by), control=control, convention=convention,
+            relevant_from=relevant_from, label_kind=label_kind, doc=doc, **named | of_clicks,
+        )  # fmt: skip
+    refuse_options("anything but a click log", features=features, **of_clicks)
     wanted = listed(metrics) or (RUN_METRICS if is_trec else DEFAULT_METRICS)
     names = [metric.name for metric in parse_metrics(wanted)]
     rules = find_convention(convention or ("trec" if is_trec else "rankloop"), relevant_from)
     if is_trec:
-        table_options = (score, position, by, query, doc, label, label_kind, ignore)
+        table_options = (score, position, by, query, doc, label, label_kind, ignore, user)
         if data is not None or any(by_name(model)) or any(table_options):
             raise InputError(
                 "TREC files are evaluated on their own: a table, models and columns do not go "
@@ -78,16 +101,17 @@ def evaluate(
         return _evaluate_trec(qrels, run, names, rules, control)
     if data is None:
         raise InputError("There is nothing to evaluate. Give a table, or --qrels with --run.")
-    if is_evaluation_of_sessions(data, [each for _, each in by_name(model)], query):
+    if source.kind == "sessions":
         from rankloop.api.sessions_evaluation import evaluate_sessions
 
         return evaluate_sessions(
             data, model, scores=listed(score), positions=listed(position), by=listed(by),
             metrics=listed(metrics), convention=rules, query=query, doc=doc, label=label,
-            ignore=listed(ignore), documents=documents,
+            ignore=listed(ignore), documents=documents, user=user,
             arrange=partial(_control_first, control=control),
         )  # fmt: skip
     refuse_documents(documents)
+    refuse_options("a table of judgments", user=user)
     systems = gather_systems(
         data,
         model,

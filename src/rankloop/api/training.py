@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rankloop.api.loading import is_about_sessions, refuse_documents
+from rankloop.api.loading import CLICK_OPTIONS, glance, refuse_documents, refuse_options
 from rankloop.core.data import RankingData, describe_columns
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
@@ -54,9 +54,10 @@ def train(
     """Fit a ranker, and measure it on queries that it never saw. `model.training` has the result.
 
     A session log gives a `SessionModel`, whose rankers and `params` are in docs/sessions.md.
+    A click log is corrected for position, and split by time: see docs/clicks.md.
 
     Args:
-        features: A table of features to join the judgments to, on query and document.
+        features: A table of features, or an `_ltrlog`, to join to on query and document.
         documents: For a session log, a table with each document's text.
         out, force: The folder to save the model in, and whether to replace a model there.
         valid: Queries to stop, select and tune on. They then join the training.
@@ -72,21 +73,27 @@ def train(
         folds: Cross-validate in so many folds, however many queries there are.
         by: Columns to slice the scores by.
         use: Columns to keep as features though they look like leaks or ids.
-        columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`.
+        columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`. For a log,
+            also `user`; and for a click log `search`, `position`, `time`, `surface`,
+            `propensities`, `value` and `attribution_window`, as for `clicks`.
     """
     rankers, metrics, by, use = (
         list(dict.fromkeys(listed(names))) for names in (ranker, metrics, by, use)
     )
-    parse_metrics(metrics or DEFAULT_METRICS)
     if test is not None and folds is not None:
         raise InputError("--test and --folds are two ways to measure a model. Give one of them.")
     checkpoint = None
     if out is not None:
         check_target(out, force=force)
         checkpoint = Path(f"{Path(out).expanduser().resolve()}.tuning") if tune else None
-    if features is None and is_about_sessions(data, rankers, columns.get("query")):
+    kind = glance(data, {**columns, "features": features}, rankers=rankers).kind
+    of_clicks = {name: columns.pop(name, None) for name in CLICK_OPTIONS}
+    if kind != "clicks":
+        parse_metrics(metrics or DEFAULT_METRICS)
+    if kind == "sessions":
         from rankloop.api.sessions import refuse_table_options, train_on_sessions
 
+        refuse_options("a session log", features=features, **of_clicks)
         refuse_table_options(
             reduce=reduce,
             select=select,
@@ -115,9 +122,18 @@ def train(
     )
     recipes = [first, *(replace(first, ranker=name, params={}) for name in rankers[1:])]
 
-    reader = read if features is None else partial(join_features, features=features)
-    intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
-    model = train_model(intake, recipes, folds=folds, metrics=metrics or DEFAULT_METRICS, by=by)
+    if kind == "clicks":
+        from rankloop.api.clicks_ranking import train_on_clicks
+
+        model = train_on_clicks(
+            data, recipes, features=features, valid=valid, test=test, folds=folds, metrics=metrics,
+            by=by, use=use, **columns, **of_clicks,
+        )  # fmt: skip
+    else:
+        refuse_options("a table of judgments", user=columns.pop("user", None))
+        reader = read if features is None else partial(join_features, features=features)
+        intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
+        model = train_model(intake, recipes, folds=folds, metrics=metrics or DEFAULT_METRICS, by=by)
     assert model.training
     if out is not None:
         model = replace(model, training=replace(model.training, model=str(out)))

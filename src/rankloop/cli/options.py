@@ -25,6 +25,22 @@ def _html_path(ctx: click.Context, parameter: click.Parameter, path: Path | None
     return path
 
 
+class _Location(click.Path):
+    """A path, or an address such as `s3a://bucket/log`, whose slashes a `Path` would merge."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if "://" in str(value) else super().convert(value, param, ctx)
+
+
+LOCATION = _Location(path_type=Path)
+engine = together(
+    click.option(
+        "--engine",
+        type=click.Choice(["embedded", "spark"], case_sensitive=False),
+        help="Where the work runs.  [default: embedded]",
+    ),
+    click.option("--master", metavar="URL", help="Spark's master.  [default: local[*]]"),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option(
     "--report",
@@ -63,4 +79,27 @@ columns = together(
         help="A higher grade is better; a lower position is better.",
     ),
     click.option("--ignore", multiple=True, metavar="COLUMN", help="Drop a column. Repeatable."),
+)
+shown_at = click.option(
+    "--position", metavar="COLUMN", help="A click log's column of the places where rows were shown."
+)
+click_log = together(
+    click.option("--user", metavar="COLUMN", help="A log's column of users."),
+    click.option("--search", metavar="COLUMN", help="A click log's column of search ids."),
+    click.option("--time", metavar="COLUMN", help="A click log's column of times."),
+    click.option("--surface", metavar="COLUMN", help="Each of its values has its own curve."),
+    click.option(
+        "--propensities",
+        metavar="CURVE",
+        help="How often each position is looked at: measure, a list such as 1,0.6,0.4, a file "
+        "from `clicks --curve`, or none.  [default: measure]",
+    ),
+    click.option(
+        "--value", metavar="KIND=WEIGHT,...", help="Weigh events, as in click=1,purchase=5."
+    ),
+    click.option(
+        "--attribution-window",
+        metavar="TIME",
+        help="How long after a click an order still goes to it.  [default: 7d]",
+    ),
 )

@@ -13,6 +13,7 @@ from rankloop.core.schema import Schema
 from rankloop.readers.columns import named
 from rankloop.readers.judgments import Judgments, group_rows, read
 from rankloop.readers.labels import LabelKind
+from rankloop.readers.ltr_log import is_ltr_log, read_ltr_log
 from rankloop.readers.tables import Source, first_columns, name_of
 from rankloop.readers.trec import read_qrels
 
@@ -36,28 +37,21 @@ def join_features(
     `query` and `doc` name its columns, and those of `features` where it has them too.
     """
     judged = _read_judgments(judgments, query, doc, label, label_kind)
-    columns = first_columns(features)
-
-    def if_present(name: str | None) -> str | None:
-        return name if name is not None and named(columns, name) else None
-
-    described = read(
+    described = read_described(
         features,
-        query=if_present(query),
-        doc=if_present(doc),
-        ignore=(*ignore, *named(columns, label)) if label else ignore,
+        query=query,
+        doc=doc,
+        label=label,
+        ignore=ignore,
         keep=keep,
         use=use,
-        labels="unused",
         schema=schema,
     )
-    wanted, offered = _keys(judged), _keys(described)
-    pairs = wanted.join(offered, on=["query", "doc"], maintain_order="left")
+    wanted, offered = keys_of(judged), keys_of(described)
+    spelt = offered.with_columns(trec_ids("query", "doc")) if _qrels_in(judgments) else offered
+    pairs = wanted.join(spelt, on=["query", "doc"], maintain_order="left")
     if not pairs.height:
-        raise InputError(
-            f"No query and document of {judged.origin.name}, such as {_first(wanted)}, is in "
-            f"{described.origin.name}, which has {_first(offered)}. Write the ids alike in both."
-        )
+        raise no_match(wanted, judged.origin.name, offered, described.origin.name)
     ours, theirs = pairs["row"].to_numpy(), pairs["row_right"].to_numpy()
     _, offsets = group_rows(pairs["query"])
     origin = replace(
@@ -85,22 +79,74 @@ def join_features(
     )
 
 
-def _read_judgments(
-    source: Judgments, query: str | None, doc: str | None, label: str | None, kind: LabelKind | None
+def read_described(
+    features: Source,
+    *,
+    query: str | None = None,
+    doc: str | None = None,
+    label: str | None = None,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    use: Sequence[str] = (),
+    schema: Schema | None = None,
 ) -> RankingData:
-    only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
-    if isinstance(only, str | Path) and _is_qrels(Path(only)):
-        data = read(read_qrels(only).frame, doc="doc", label_kind=kind)
-        return replace(data, origin=replace(data.origin, name=name_of(only)))
-    return read(source, query=query, doc=doc, label=label, label_kind=kind, schema=Schema(()))
+    """A table of features or an `_ltrlog`. It need not have the columns `query`, `doc`, `label`."""
+    if is_ltr_log(features):
+        log = read_ltr_log(Path(name_of(features)), query=query, doc=doc)
+        logged = [name for name in log.frame.columns[2:] if not named(ignore, name)]
+        data = read(log.frame, ignore=ignore, keep=keep, use=logged, labels="unused", schema=schema)
+        return replace(data, origin=replace(data.origin, name=log.name, notes=log.notes))
+    columns = first_columns(features)
+
+    def if_present(name: str | None) -> str | None:
+        return name if name is not None and named(columns, name) else None
+
+    return read(
+        features,
+        query=if_present(query),
+        doc=if_present(doc),
+        ignore=(*ignore, *named(columns, label)) if label else ignore,
+        keep=keep,
+        use=use,
+        labels="unused",
+        schema=schema,
+    )
 
 
-def _is_qrels(path: Path) -> bool:
+def is_qrels(path: Path) -> bool:
     tables = {".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx"}
     return "qrel" in path.name.lower() and tables.isdisjoint(map(str.lower, path.suffixes))
 
 
-def _keys(data: RankingData) -> pl.DataFrame:
+def trec_ids(*columns: str) -> pl.Expr:
+    """Ids as a TREC file can hold them: white space parts its fields, and `#` starts a comment."""
+    ids = pl.col(*columns).str.replace_all(" ", "%20", literal=True)
+    return ids.str.replace_all(r"\s", "%09").str.replace("^#", "%23")
+
+
+def no_match(wanted: pl.DataFrame, ours: str, offered: pl.DataFrame, theirs: str) -> InputError:
+    return InputError(
+        f"No query and document of {ours}, such as {_first(wanted)}, is in {theirs}, which has "
+        f"{_first(offered)}. Write the ids alike in both."
+    )
+
+
+def _read_judgments(
+    source: Judgments, query: str | None, doc: str | None, label: str | None, kind: LabelKind | None
+) -> RankingData:
+    if path := _qrels_in(source):
+        data = read(read_qrels(path).frame, doc="doc", label_kind=kind)
+        return replace(data, origin=replace(data.origin, name=name_of(path)))
+    return read(source, query=query, doc=doc, label=label, label_kind=kind, schema=Schema(()))
+
+
+def _qrels_in(source: Judgments) -> Path | None:
+    only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    return Path(only) if isinstance(only, str | Path) and is_qrels(Path(only)) else None
+
+
+def keys_of(data: RankingData) -> pl.DataFrame:
+    """Each row's `query`, `doc` and number."""
     name = data.origin.name
     if data.doc_ids is None:
         raise InputError(f"{name} has no document column to join on. Name it with --doc.")

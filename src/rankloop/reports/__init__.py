@@ -8,8 +8,10 @@ from rankloop.core.errors import InputError
 _PAGES = {
     "Analysis": "analysis",
     "Audit": "audit",
+    "Clicks": "clicks",
     "Evaluation": "evaluation",
     "Model": "training",
+    "OfflineEstimate": "offline",
     "SessionEvaluation": "sessions",
     "SessionModel": "sessions",
     "Simulation": "simulation",

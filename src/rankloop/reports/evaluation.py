@@ -44,7 +44,7 @@ def sections(evaluation: Evaluation) -> list[Section]:
 def _means(evaluation: Evaluation) -> Plot:
     names = list(evaluation.queries_by_metric)
     series = {s.name: [s.metrics[name] for name in names] for s in evaluation.systems}
-    return _intervals(names, series, "mean", "Each metric's mean, with its 95% interval.")
+    return interval_plot(names, series, "mean", "Each metric's mean, with its 95% interval.")
 
 
 def _spread(evaluation: Evaluation) -> Plot:
@@ -68,7 +68,7 @@ def _comparisons(evaluation: Evaluation) -> Iterator[Part | Plot]:
     for test in tests:
         name = f"{shorten(test.treatment)} − {shorten(test.control)}"
         series.setdefault(name, []).append(Estimate(test.difference, test.low, test.high))
-    yield _intervals(
+    yield interval_plot(
         list(dict.fromkeys(test.metric for test in tests)),
         series,
         "difference",
@@ -92,7 +92,7 @@ def _slices(evaluation: Evaluation) -> Iterator[Part | Plot]:
             for number, system in enumerate(evaluation.systems)
         }
         caption = f"{headline} by {by}, with 95% intervals."
-        yield _intervals([part.value for part in parts], series, headline, caption, wide=True)
+        yield interval_plot([part.value for part in parts], series, headline, caption, wide=True)
         yield summary.slice_table(evaluation, by)
 
 
@@ -121,7 +121,7 @@ def _changes(evaluation: Evaluation, movers: Movers) -> Plot:
     return plot(draw, caption, height=2.4, wide=True)
 
 
-def _intervals(
+def interval_plot(
     rows: Sequence[str],
     series: Mapping[str, Sequence[Estimate]],
     axis: str,

@@ -1,15 +1,17 @@
 """The page for a newly trained model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
 from rankloop.core.results import Paragraph, Part
+from rankloop.online.feedback.offline.result import OfflineEstimate
+from rankloop.ranking.evaluation import Evaluation
 from rankloop.ranking.model import Model
 from rankloop.ranking.model.description import settings_table, shape_of
 from rankloop.ranking.training import Training
 from rankloop.ranking.training.pool import METRIC
-from rankloop.reports import evaluation
+from rankloop.reports import evaluation, offline
 from rankloop.reports.page import Plot, Section, page
 from rankloop.reports.plots import BLUE, GREY, plot, shorten
 
@@ -19,7 +21,7 @@ _FEATURES_DRAWN = 15
 def render(model: Model) -> str:
     training = model.training
     assert training
-    quality, comparisons, slices, _ = evaluation.sections(training.test)
+    quality, *details = _sections(training.test)
     figures = [p for p in quality.parts if not isinstance(p, Paragraph) or p.tone == "note"]
     notes = [Paragraph(text, "note") for text in (*training.inputs, *training.notes)]
     return page(
@@ -29,11 +31,17 @@ def render(model: Model) -> str:
             Section(quality.title, [*training.verdict(), *figures]),
             Section("Rankers compared", training.standings()),
             Section("What was learnt", list(_lessons(training))),
-            slices,
-            comparisons,
+            *details,
             Section("How it was made", [*notes, settings_table(model.record["settings"])]),
         ],
     )
+
+
+def _sections(test: Evaluation) -> Sequence[Section]:
+    if isinstance(test, OfflineEstimate):
+        return offline.sections(test)
+    quality, comparisons, slices, _ = evaluation.sections(test)
+    return quality, slices, comparisons
 
 
 def _lessons(training: Training) -> Iterator[Part | Plot]:

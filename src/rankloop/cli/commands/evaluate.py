@@ -25,7 +25,8 @@ _PATH = click.Path(path_type=Path)
     multiple=True,
     metavar="METRIC",
     help="ndcg, map, mrr or err, each whole, @10 or @20%; precision@k, recall@k, judged@k, "
-    "spearman, kendall. The verdict rests on the first.  [default: ndcg@10, ndcg@5, map, mrr]",
+    "spearman, kendall; on a click log, clicks, ndcg or dcg. The verdict rests on the first.  "
+    "[default: ndcg@10, ndcg@5, map, mrr]",
 )
 @click.option(
     "--convention",
@@ -46,7 +47,9 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--documents", type=_PATH, metavar="FILE", help="For a session log: the documents' text."
 )
+@click.option("--features", type=_PATH, metavar="FILE", help="For a click log: features to join.")
 @options.columns
+@options.click_log
 @options.report
 @options.as_json
 @click.option("--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random.")
@@ -63,12 +66,13 @@ def command(
 
     Evaluates the `score` column of DATA unless you name systems with --position, --score or
     --model. Name several to compare them query by query. Those options, --metric and --by can
-    be repeated. Several DATA files are read as one table.
+    be repeated. Several DATA files are read as one table. On a click log, each system is
+    compared with the logged order, corrected for position.
     """
     if run:
         # In `--run a b`, the second file arrives as an argument.
         data, run = (), (*run, *data)
-    refuse_overwriting(report, [*data, qrels, *run])
+    refuse_overwriting(report, [*data, qrels, *run, settings["features"]])
     with output.progress_bars():
         result = rl.evaluate(list(data) or None, model, qrels=qrels, run=run, **settings)
     output.tell(result.inputs)

@@ -74,6 +74,8 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
 @click.option("--metric", "metrics", multiple=True, metavar="M", help="To report. Repeatable.")
 @click.option("--by", multiple=True, metavar="COLUMN", help="Slice the scores. Repeatable.")
 @options.columns
+@options.shown_at
+@options.click_log
 @click.option(
     "--use", multiple=True, metavar="COLUMN", help="Keep a column that looks like a leak or an id."
 )
@@ -90,8 +92,9 @@ def command(
 ) -> None:
     """Fit a ranker, and measure it on queries that it never saw.
 
-    Several DATA files are read as one table. A session log gives a model that reads text and
-    suggests next queries. The model folder holds report.html.
+    Several DATA files are read as one table. A click log (an event folder, a UBI export, or a table
+    with position and clicked) is corrected for position. A session log gives a model that reads
+    text and suggests next queries. The model folder holds report.html.
     """
     refuse_overwriting(
         report, [*data, *(settings[key] for key in ("features", "documents", "valid", "test"))]

@@ -18,13 +18,12 @@ def describe(model: "Model") -> list[Part]:
     parts: list[Part] = [Paragraph(f"{model.ranker}: {shape_of(model)}.", "lead")]
     if record:
         data = record["data"]
+        size = f"{data['rows']:,} rows and {data['queries']:,} queries"
+        size = f"the clicks of {data['searches']:,} searches" if "searches" in data else size
         parts += [
-            Paragraph(
-                f"Trained on {data['rows']:,} rows and {data['queries']:,} queries of "
-                f"{data['name']}, with seed {record['seed']}."
-            ),
+            Paragraph(f"Trained on {size} of {data['name']}, with seed {record['seed']}."),
             *(Paragraph(warning, "warning") for warning in record["warnings"]),
-            _scores(record["test"]),
+            _scores(record["test"], "searches" if "searches" in data else "queries"),
             Paragraph(record["method"], "note"),
         ]
     parts += [feature_table(model, _MOST_FEATURES_SHOWN)]
@@ -73,11 +72,11 @@ def _cells(members: Mapping[str, Any], key: str) -> Iterator[str]:
         yield f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _scores(test: Mapping[str, Any]) -> Table:
+def _scores(test: Mapping[str, Any], unit: str) -> Table:
     metrics = list(test["systems"][0]["metrics"])
     rows = [
         [system["name"], *(_INTERVAL.format(**system["metrics"][name]) for name in metrics)]
         for system in test["systems"]
     ]
-    title = f"Scores on {test['queries']:,} held-out queries ({test['convention']} convention)"
+    title = f"Scores on {test['queries']:,} held-out {unit} ({test['convention']} convention)"
     return Table(title, ["system", *metrics], rows)

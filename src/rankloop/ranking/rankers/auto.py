@@ -77,7 +77,7 @@ def _choose(job: Job) -> Members:
         scores = _blend(replace(job, train=learn, stop_on=None), hasty).scorer.score(judge.features)
         return per_query(scores, judge.grades, judge.offsets, ["ndcg@20"])["ndcg@20"]
 
-    leads = quality(sharp) - quality(calm)
+    leads = (quality(sharp) - quality(calm)) * (1 if judge.weights is None else judge.weights)
     leads = leads[~np.isnan(leads)]
     return sharp if len(leads) > 4 and leads.mean() > _CLEAR_LEAD * standard_error(leads) else calm
 

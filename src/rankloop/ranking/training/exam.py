@@ -29,13 +29,16 @@ class Exam:
     is_own_table: bool
     """Whether the user gave the test queries. The saved model is then the measured one."""
     method: str
+    weights: Floats | None = None
 
     def rows(self, round_: Round) -> Ints:
         return rows_of(self.data.offsets, round_.tested)
 
     def sample(self, queries: Ints) -> Sample:
         rows, offsets = rows_of(self.data.offsets, queries), offsets_of(self.data.sizes[queries])
-        return Sample(self.data.features[rows], Judgments(labels_of(self.data)[rows], offsets))
+        judgments = Judgments(labels_of(self.data)[rows], offsets)
+        weights = None if self.weights is None else self.weights[queries]
+        return Sample(self.data.features[rows], judgments, weights)
 
     def evaluate(
         self, systems: Mapping[str, Floats], metrics: Sequence[str], by: Sequence[str]

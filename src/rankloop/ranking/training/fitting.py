@@ -82,7 +82,9 @@ def _lists(
         mixing = np.random.default_rng(pool.seed).random(len(rows))
         rows = rows[np.lexsort((mixing, query_of_rows(offsets_of(sizes))))]
         notes += [f"Rows of rare grades were repeated in their queries: {len(rows):,} rows in all."]
+    weights = pool.weights_of(queries)
     if too_long := int((sizes > LONGEST_QUERY).sum()):
+        weights = None if weights is None else weights.repeat(-(-sizes // LONGEST_QUERY))
         sizes = _even_parts(sizes)
         notes += [
             f"Queries of over {LONGEST_QUERY:,} rows ({too_long:,} here) were split at random "
@@ -93,8 +95,8 @@ def _lists(
     counts = pool.data.schema.subset(choices.columns.tolist()).category_counts
     if preprocessing.projection:
         counts = dict(enumerate(counts.values(), features.shape[1] - len(counts)))
-    weights = balance.query_weights(grades, offsets) if method == "weights" else None
-    if weights is not None:
+    if method == "weights":
+        weights = balance.query_weights(grades, offsets)
         notes += [
             f"Queries rich in rare grades weighed more: from {weights.min():.2f} to "
             f"{weights.max():.2f}."

@@ -8,6 +8,7 @@ import polars as pl
 
 from rankloop.core.data import RankingData, labels_of, offsets_of
 from rankloop.core.errors import InputError, quoted
+from rankloop.ranking.auditing.leak_signs import Leak
 from rankloop.ranking.auditing.leaks import screen
 from rankloop.ranking.training.grades import describe_mapping
 from rankloop.ranking.training.overlap import shared_queries
@@ -15,6 +16,8 @@ from rankloop.ranking.training.pool import Pool
 from rankloop.ranking.training.splits import Split
 from rankloop.readers.columns import named
 from rankloop.readers.features import align
+
+_EVIDENCE = ("label_low", "label_high", "views", "clicks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +35,17 @@ class Intake:
 def without_leaks(data: RankingData, use: Collection[str]) -> tuple[RankingData, list[str]]:
     """The table less the columns that give the label away, and warnings about them."""
     source, names = data.origin.name, data.schema.names
-    if not names:
+    evidence = _EVIDENCE if set(_EVIDENCE[:2]) <= set(names) else ()
+    if set(names) <= set(evidence):
         raise InputError(
             f"{source} has no features to learn from. Add some columns, or join them from "
             "another table with --features."
         )
     wanted = {column for name in use for column in named(names, name)}
     leaks = screen(data).leaks
+    leaks |= {
+        name: Leak("`clicks` wrote it with the label", True) for name in names if name in evidence
+    }
     dropped = {
         name: leak.why for name, leak in leaks.items() if leak.certain and name not in wanted
     }
@@ -110,8 +117,7 @@ def _stacked(data: RankingData, more: RankingData) -> RankingData:
 def _require_lessons(pool: Pool, whole: Split, fewest: int, overlaps: list[str]) -> None:
     data, count = pool.data, int(pool.teaches[whole.train].sum())
     if count >= fewest and data.queries > 1:
-        if not (np.fmax.reduce(data.features) > np.fmin.reduce(data.features)).any():
-            _require_telling_gaps(data)
+        require_variety(data)
         return
     labels = labels_of(data)
     if overlaps:
@@ -134,7 +140,9 @@ def _require_lessons(pool: Pool, whole: Split, fewest: int, overlaps: list[str])
     raise InputError(f"{data.origin.name}: {cause}. {remedy}")
 
 
-def _require_telling_gaps(data: RankingData) -> None:
+def require_variety(data: RankingData) -> None:
+    if (np.fmax.reduce(data.features) > np.fmin.reduce(data.features)).any():
+        return
     missing = np.isnan(data.features)
     if not (missing.any(axis=0) & ~missing.all(axis=0)).any():
         raise InputError(

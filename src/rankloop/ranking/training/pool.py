@@ -22,11 +22,15 @@ class Sample:
 
     features: Block
     judgments: Judgments
+    weights: Floats | None = None
 
     def quality(self, scores: Floats) -> Floats:
         """The metric that choices are made by, for each query that has anything relevant."""
         values = measure(scores, self.judgments, [METRIC])[METRIC]
-        return values[~np.isnan(values)]
+        is_scored = ~np.isnan(values)
+        if self.weights is None:
+            return values[is_scored]
+        return (values * self.weights)[is_scored] / self.weights[is_scored].mean()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,10 @@ class Pool:
 
     data: RankingData
     seed: int
+    weights: Floats | None = None
+    """How much each query counts, in fitting and in every choice."""
+    kin: Ints | None = None
+    """Queries with one number share their evidence. By default, copies do."""
 
     @cached_property
     def grades(self) -> Floats:
@@ -52,7 +60,7 @@ class Pool:
     @cached_property
     def originals(self) -> Ints:
         """For each query, the one that it is a copy of, or itself."""
-        return find_originals([self.data])
+        return find_originals([self.data]) if self.kin is None else self.kin
 
     @cached_property
     def id_hashes(self) -> Hashes:
@@ -81,7 +89,11 @@ class Pool:
 
     def sample(self, queries: Ints, columns: Ints | None = None) -> Sample:
         rows, offsets = self.rows(queries), offsets_of(self.data.sizes[queries])
-        return Sample(self.block(rows, columns), Judgments(labels_of(self.data)[rows], offsets))
+        judgments = Judgments(labels_of(self.data)[rows], offsets)
+        return Sample(self.block(rows, columns), judgments, self.weights_of(queries))
+
+    def weights_of(self, queries: Ints) -> Floats | None:
+        return None if self.weights is None else self.weights[queries]
 
     def head(self, queries: Ints, rows: int) -> Ints:
         """The first of the queries that teach, up to about so many rows."""

@@ -1,18 +1,18 @@
 """Which format a session log has, and whether a table is one at all."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
-from rankloop.core.errors import InputError
 from rankloop.readers.cells import not_numbers
 from rankloop.readers.columns import USER_NAMES, is_id, named, why_not_a_feature
+from rankloop.readers.loaded import column_names
 from rankloop.readers.streams import TextFile, first_bytes
-from rankloop.readers.tables import Source, sources_of, verbatim_batches
+from rankloop.readers.tables import Source, name_of, verbatim_batches
 from rankloop.sessions.reading.aol import has_aol_header
 
 Format = Literal["table", "aol", "nested", "trec"]
@@ -34,12 +34,18 @@ NAMES = {
 }
 
 
-def usual_roles(columns: Sequence[str]) -> dict[str, str]:
+def usual_roles(
+    columns: Sequence[str], usual: Mapping[str, tuple[str, ...]] = NAMES
+) -> dict[str, str]:
     found = {
         role: [column for name in names for column in named(columns, name)]
-        for role, names in NAMES.items()
+        for role, names in usual.items()
     }
     return {role: matches[0] for role, matches in found.items() if matches}
+
+
+def make_sessions(roles: Mapping[str, str]) -> bool:
+    return "query" in roles and ("session" in roles or {"user", "time"} <= roles.keys())
 
 
 def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
@@ -52,7 +58,7 @@ def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
         if has_aol_header(file):
             return "aol", pl.DataFrame()
     start = next(verbatim_batches(source)).frame.head(200)
-    start.columns = [name.strip() for name in start.columns]
+    start.columns = column_names(name_of(source), start.columns)
     roles = usual_roles(start.columns)
     if "query" in roles and start[roles["query"]].dtype == pl.List:
         return "nested", start
@@ -60,24 +66,24 @@ def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
     return "aol" if is_aol else "table", start
 
 
-def is_session_log(data: Any, query: str | None = None) -> bool:
-    """`query` is the column that the user named, if any.
+def is_session_log(
+    form: Format, start: pl.DataFrame, query: str | None = None, user: str | None = None
+) -> bool:
+    """From what `format_of` gives, and the columns that the user named, if any.
 
     Beside numeric features, it takes sessions, queries, titles and `clicked` to make one, and no
     column of query ids.
     """
-    try:
-        form, start = format_of(sources_of(data)[0])
-    except InputError:
-        return False
     if start.is_empty() or form == "nested":
         return True
     roles = usual_roles(start.columns)
+    if user is not None and named(start.columns, user):
+        roles["user"] = named(start.columns, user)[0]
     if query is not None and not named([roles.get("query", "")], query):
         if is_id(query) or not named(start.columns, query):
             return False
         roles["query"] = named(start.columns, query)[0]
-    if "query" not in roles or not ("session" in roles or {"user", "time"} <= roles.keys()):
+    if not make_sessions(roles):
         return False
     has_owner = "session" in roles or named(start.columns, "user_id")
     is_plain = has_owner and "title" in roles and named(start.columns, "clicked")

@@ -11,10 +11,10 @@ from rankloop.readers.columns import find_column
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, name_of, read_batches
 from rankloop.sessions.reading.aol import aol_batches, has_aol_header
-from rankloop.sessions.reading.formats import text_file, usual_roles
+from rankloop.sessions.reading.formats import make_sessions, text_file, usual_roles
 from rankloop.sessions.reading.rows import Rows
 
-_FLAGS = {"query": "--query", "doc": "--doc", "click": "--label"}
+_FLAGS = {"query": "--query", "doc": "--doc", "click": "--label", "user": "--user"}
 
 
 def read_flat(
@@ -31,7 +31,7 @@ def read_flat(
         ignored = [column(name, "--ignore") for name in ignore]
         roles = usual_roles([name for name in seen if name not in ignored])
         roles |= {role: column(name, _FLAGS[role]) for role, name in given.items()}
-        if "query" not in roles or not ("session" in roles or {"user", "time"} <= roles.keys()):
+        if not make_sessions(roles):
             raise InputError(
                 f"{name_of(source)} is not a session log. That needs the columns 'query' and "
                 f"'session_id' (or 'user_id' and 'time'), and it has {quoted(seen, 12)}."

@@ -1,0 +1,108 @@
+"""`rl.clicks`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, refuse_overwriting
+from rankloop.core.words import Names, counted, listed
+from rankloop.online.experiments.settings import named_numbers, seconds
+from rankloop.online.feedback.bias.curves import REMEDY
+from rankloop.online.feedback.bias.given import curve_table, given_propensities
+from rankloop.online.feedback.judgments import check_target, write_judgments
+from rankloop.online.feedback.models import find_click_model
+from rankloop.online.feedback.reading.request import Request
+from rankloop.online.feedback.reading.workflow import Logs, read_clicks
+from rankloop.online.feedback.result import Clicks
+from rankloop.online.feedback.workflow import study_clicks
+from rankloop.readers.tables import Source
+from rankloop.readers.writers import format_of
+from rankloop.readers.writing import write_rows
+
+_ROLES = ("search", "query", "doc", "label", "position", "user", "time", "surface")
+
+
+def clicks(
+    log: Logs,
+    *,
+    click_model: Names = "pbm",
+    test: Logs | None = None,
+    out: PathLike | None = None,
+    curve: PathLike | None = None,
+    propensities: Any = None,
+    value: str | Mapping[str, float] | None = None,
+    attribution_window: str | float | timedelta | None = None,
+    ignore: Names = (),
+    seed: int = 0,
+    **columns: str | None,
+) -> Clicks:
+    """Measure position bias, fit click models, and judge each document by its clicks.
+
+    Args:
+        log: Event folders, UBI exports, or tables with a row for each item shown.
+        click_model: "pbm", "cascade", "sdbn", "dbn" or "ubm". Of several, the first judges.
+        test: A log to measure perplexity on. Without one, the newest fifth is held out.
+        out: A table, or a file with `qrels` in its name, for the result's `judgments`.
+        curve: A table for the examination curves, which `propensities` can read.
+        propensities: For pbm's judgments, a curve in place of the measured one: a list, a mapping
+            from surfaces to lists, a `curve` file, another result of `clicks`, or "none".
+        value: The weight of each kind of event, as in `{"click": 1, "purchase": 5}`.
+        attribution_window: How long after a click an order still goes to it. 7 days by default.
+        columns: A table's `search`, `query`, `doc`, `label`, `position`, `user`, `time` and
+            `surface`, if they do not have a usual name.
+    """
+    models = list(dict.fromkeys(name.lower() for name in listed(click_model))) or ["pbm"]
+    for name in models:
+        find_click_model(name)
+    given = given_propensities(propensities)
+    if given is not None and models[0] != "pbm":
+        raise InputError(f"--propensities is for pbm, and {models[0]} has its own. Leave one out.")
+    inputs = [
+        s for each in (log, test) for s in (each if isinstance(each, list | tuple) else [each])
+    ]
+    for target, check in ((out, check_target), (curve, format_of)):
+        if target is not None:
+            check(target)
+            refuse_overwriting(target, [*inputs, propensities])
+    request = request_of(
+        value=value, attribution_window=attribution_window, ignore=ignore, **columns
+    )
+    held_out = None if test is None else read_clicks(test, request)
+    result = study_clicks(read_clicks(log, request), held_out, models, given, seed)
+    if (out is not None and result.judgments is None) or (curve and not result.identified):
+        raise InputError(f"{result.verdict} Nothing was written. {REMEDY}")
+    if curve is not None:
+        write_rows(curve_table(result.curves), curve)
+    if out is None or result.judgments is None:
+        return result
+    size = f"{out} has {counted(len(result.judgments), 'judgment')}, by {models[0]}."
+    notes = (*result.notes, size, *write_judgments(result.judgments, out))
+    return replace(result, out=str(out), notes=notes)
+
+
+def request_of(
+    *,
+    value: str | Mapping[str, float] | None = None,
+    attribution_window: str | float | timedelta | None = None,
+    features: Source | None = None,
+    ignore: Names = (),
+    use: Sequence[str] = (),
+    by: Sequence[str] = (),
+    scores: Sequence[str] = (),
+    **columns: str | None,
+) -> Request:
+    """How to read a click log, from the keywords that `clicks`, `train` and `evaluate` share."""
+    if unknown := columns.keys() - _ROLES:
+        raise TypeError(f"There is no keyword argument {min(unknown)!r}.")
+    return Request(
+        columns={role: name for role, name in columns.items() if name is not None},
+        value=named_numbers(value or {}, "--value"),
+        attribution_seconds=seconds("7d" if attribution_window is None else attribution_window),
+        features=features,
+        ignore=listed(ignore),
+        use=use,
+        by=by,
+        scores=scores,
+    )

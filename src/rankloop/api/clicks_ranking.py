@@ -1,0 +1,125 @@
+"""What `rl.train` and `rl.evaluate` do with a click log."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankloop.api.clicks import request_of
+from rankloop.core.arrays import Floats
+from rankloop.core.errors import InputError
+from rankloop.online.feedback.bias.curves import Propensities
+from rankloop.online.feedback.bias.given import given_propensities
+from rankloop.online.feedback.offline.metrics import ClickMetric, parse_click_metrics
+from rankloop.online.feedback.offline.result import LOGGED_ORDER, OfflineEstimate
+from rankloop.online.feedback.offline.workflow import estimate_offline, in_log_order
+from rankloop.online.feedback.reading.workflow import Logs, read_clicks
+from rankloop.ranking.evaluation.columns import find_positions, find_scores
+from rankloop.ranking.evaluation.systems import by_name, free_name, line_up
+from rankloop.ranking.model import Model, load
+from rankloop.ranking.training import Recipe
+from rankloop.readers.columns import named, plain
+
+
+def train_on_clicks(
+    data: Logs,
+    recipes: Sequence[Recipe],
+    *,
+    test: Logs | None,
+    metrics: Sequence[str],
+    by: Sequence[str],
+    use: Sequence[str],
+    propensities: Any = None,
+    valid: object = None,
+    folds: int | None = None,
+    label_kind: str | None = None,
+    **reading: Any,
+) -> Model:
+    from rankloop.online.feedback.learning.workflow import train_on_log
+
+    _refuse(valid=valid, folds=folds, balance=recipes[0].balance, label_kind=label_kind)
+    given = given_propensities(propensities)
+    chosen = _metrics(metrics, given)
+    request = request_of(use=use, by=by, **reading)
+    log = read_clicks(data, request if test is None else replace(request, by=()))
+    held_out = None
+    if test is not None:
+        held_out = read_clicks(test, replace(request, use=log.shown.schema.names))
+    return train_on_log(log, held_out, recipes, given, metrics=chosen, by=by, use=use)
+
+
+def evaluate_on_clicks(
+    data: Logs,
+    rankers: Any,
+    *,
+    columns: Sequence[str],
+    scores: Sequence[str],
+    positions: Sequence[str],
+    metrics: Sequence[str],
+    by: Sequence[str],
+    control: str | None,
+    propensities: Any = None,
+    convention: str | None = None,
+    relevant_from: float | None = None,
+    label_kind: str | None = None,
+    **reading: Any,
+) -> OfflineEstimate:
+    """`columns` are those of the log, if it is a table."""
+    _refuse(convention=convention, relevant_from=relevant_from, label_kind=label_kind)
+    given = given_propensities(propensities)
+    chosen = _metrics(metrics, given)
+    # Without a column of that name, the first --position is where the items were shown.
+    shown_at = (named(columns, "position") or [*positions] or [None])[0]
+    positions = [name for name in positions if not named([shown_at or ""], name)]
+    if control is not None and named([shown_at or ""], control):
+        control = LOGGED_ORDER
+    opened = [(name, _opened(ranker, data)) for name, ranker in by_name(rankers)]
+    if not (opened or scores or positions):
+        scores = sorted(
+            (c for c in columns if plain(c).replace("rankloop", "") == "score"), key=len
+        )
+    if not (opened or scores or positions):
+        raise InputError(
+            "This is a click log, and there is no other order to compare with the logged one. "
+            "Give a model with --model, or a table's column with --score."
+        )
+    needed = [name for _, each in opened if isinstance(each, Model) for name in each.features]
+    request = request_of(
+        use=list(dict.fromkeys(needed)),
+        by=by,
+        scores=[*scores, *positions],
+        position=shown_at,
+        **reading,
+    )
+    log = read_clicks(data, request)
+    systems: dict[str, Model | Floats] = dict(find_positions(log.shown, name) for name in positions)
+    systems |= dict(find_scores(log.shown, name) for name in scores)
+    for wanted, ranker in opened:
+        is_array = isinstance(ranker, np.ndarray)
+        name = wanted or ("scores" if is_array else ranker.ranker)
+        name = free_name(name, {LOGGED_ORDER: None, **systems})
+        systems[name] = in_log_order(ranker, name, log) if is_array else ranker
+    return estimate_offline(log, systems, given, metrics=chosen, by=by, control=control)
+
+
+def _opened(ranker: Any, data: Logs) -> Any:
+    """A model, or an array of scores."""
+    if isinstance(ranker, str | os.PathLike):
+        return load(ranker)
+    if isinstance(ranker, Model):
+        return ranker
+    return line_up(data, [ranker], scores=(), positions=(), by=(), ignore=()).rankers[0][1]
+
+
+def _metrics(names: Sequence[str], given: Propensities | None) -> list[ClickMetric]:
+    return parse_click_metrics(names, corrected=given is None or given.source != "none")
+
+
+def _refuse(**options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(
+            f"This is a click log, and --{given[0].replace('_', '-')} is for tables of judgments. "
+            "Leave it out or, to read a table's clicks as judgments, give --ignore position."
+        )

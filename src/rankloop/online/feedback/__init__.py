@@ -1,0 +1,1 @@
+"""Learning from clicks: position bias, click models, judgments, offline estimates and training."""

@@ -1,0 +1,1 @@
+"""How often each position is looked at: measured from a log, or given."""

@@ -1,0 +1,136 @@
+"""Examination curves, and what they give each row of a log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.data import rows_of
+from rankloop.core.errors import InputError
+from rankloop.core.words import counted
+from rankloop.online.feedback.log import GROUPS, ClickLog, surfaces_of
+
+REMEDY = (
+    "Log an interleaving experiment, whose coin flips move items, or give --propensities: a list "
+    "such as 1,0.6,0.4, a file that `rankloop clicks --curve` wrote from another log, or none to "
+    "leave the clicks uncorrected."
+)
+Z = 1.959964
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curve:
+    """How often each position of one surface is looked at, relative to the top."""
+
+    surface: str | None
+    """Empty for pages that name none. None for a given curve that serves every surface."""
+    examination: Floats
+    """As far down as it is known, and empty if nowhere. NaN where only pinned items stand."""
+    low: Floats
+    high: Floats
+    searches: int = 0
+    click_rate: Floats = field(default_factory=lambda: np.empty(0))
+    """The share of the items at each position that were clicked."""
+    remark: str | None = None
+    """Why the curve is not known, or what it rests on."""
+    bands: Ints | None = field(default=None, repr=False)
+    """For a measured curve, the column of `influence` for each position."""
+    influence: Floats | None = field(default=None, repr=False)
+    """How far each group of users moved the logarithm of each band's value."""
+
+    @property
+    def errors(self) -> Floats:
+        """The standard error of each position's logarithm."""
+        return np.nan_to_num(np.log(self.high / self.low) / (2 * Z))
+
+    @property
+    def title(self) -> str:
+        return self.surface or "pages with no surface"
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """For each row of a log, how often it is looked at, and how uncertain that is."""
+
+    chances: Floats
+    """NaN for pinned items, and where the curve is not known."""
+    errors: Floats
+    bands: Ints
+    influence: Floats
+    """By group of users and band, for the curves that were measured."""
+    loose_errors: Floats
+    """By band, for given curves, whose errors may be related in any way."""
+
+
+@dataclass(frozen=True)
+class Propensities:
+    curves: tuple[Curve, ...]
+    source: Literal["measured", "given", "none"]
+
+    def exposure(self, log: ClickLog) -> Exposure:
+        chances, errors = np.full(log.shown.rows, np.nan), np.zeros(log.shown.rows)
+        bands, influences, loose = np.zeros(log.shown.rows, np.int64), [], [np.zeros(1)]
+        for surface, pages in surfaces_of(log):
+            curve = next((c for c in self.curves if c.surface in (surface, None)), None)
+            if curve is None or not len(curve.examination):
+                continue
+            rows = rows_of(log.shown.offsets, pages)
+            rows = rows[(log.positions[rows] < len(curve.examination)) & ~log.pinned[rows]]
+            places = log.positions[rows]
+            chances[rows], errors[rows] = curve.examination[places], curve.errors[places]
+            if curve.bands is not None and curve.influence is not None:
+                bands[rows] = sum(map(len, loose)) + curve.bands[places]
+                influences.append(curve.influence)
+                loose.append(np.zeros(curve.influence.shape[1]))
+            elif curve.errors.any():
+                bands[rows] = sum(map(len, loose)) + places
+                influences.append(np.zeros((GROUPS, len(curve.errors))))
+                loose.append(curve.errors)
+        influence = np.hstack([np.zeros((GROUPS, 1)), *influences])
+        return Exposure(chances, errors, bands, influence, np.concatenate(loose))
+
+    def cover(self, log: ClickLog) -> bool:
+        """Whether most of the log's clicks can be corrected."""
+        is_known = ~np.isnan(self.exposure(log).chances[log.clicked & ~log.pinned])
+        return bool(is_known.any() and (self.source != "measured" or is_known.mean() >= 0.5))
+
+    def require(self, log: ClickLog, where: str = "") -> None:
+        if self.cover(log):
+            return
+        if self.source != "measured":
+            raise InputError(
+                f"--propensities has no value for any clicked position of {log.name}. Give a "
+                "curve for each of its surfaces, or one list for all."
+            )
+        raise InputError(f"{self.verdict(where or log.name)} {REMEDY}")
+
+    def verdict(self, name: str) -> str:
+        unknown = (curve for curve in self.curves if not len(curve.examination))
+        why = next((curve.remark for curve in unknown), "most clicks are on other surfaces")
+        return f"Position bias cannot be told from relevance in {name}: {why}."
+
+    def gaps(self, log: ClickLog) -> Iterator[str]:
+        """Warnings about the clicks that cannot be corrected, and so are not used."""
+        if self.source == "none":
+            yield "Clicks are not corrected for position, so they favour the order that was shown."
+        lost = np.isnan(self.exposure(log).chances) & log.clicked & ~log.pinned
+        for surface, pages in surfaces_of(log) if lost.any() else ():
+            curve = next((c for c in self.curves if c.surface in (surface, None)), None)
+            if count := int(lost[rows_of(log.shown.offsets, pages)].sum()):
+                depth = 0 if curve is None else len(curve.examination)
+                place = f"below position {depth}" if depth else "at any position"
+                yield (
+                    f"Examination is not known {place}{f' of {surface!r}' if surface else ''}, "
+                    f"so the items there, with {counted(count, 'click')}, are left out."
+                )
+
+    def describe(self) -> Iterator[str]:
+        for curve in self.curves if self.source != "none" else ():
+            if len(curve.examination):
+                values = ", ".join(f"{value:.2f}" for value in curve.examination[:10])
+                of = f" of {curve.surface!r}" if curve.surface else ""
+                more = ", ..." if len(curve.examination) > 10 else ""
+                yield f"Examination by position{of}, as {self.source}: {values}{more}."
+                yield from [curve.remark] if curve.remark else ()

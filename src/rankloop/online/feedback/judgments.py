@@ -1,0 +1,122 @@
+"""Each document's relevance to its query: what it earns when it is looked at."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats, Ints
+from rankloop.core.data import rows_of
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, write_text
+from rankloop.online.feedback.bias.curves import Z
+from rankloop.online.feedback.log import ClickLog, surfaces_of
+from rankloop.readers.joining import is_qrels, trec_ids
+from rankloop.readers.writers import format_of
+from rankloop.readers.writing import write_rows
+
+NO_QUERY = "(no query)"
+_TOP_GRADE = 4
+_SCALING_STEPS = 30
+_WEAKEST_PRIOR, _STRONGEST_PRIOR = 0.5, 20.0
+"""In looks."""
+
+
+def judge(
+    log: ClickLog, looks: Floats, errors: Floats, satisfaction: Floats | None
+) -> pl.DataFrame:
+    """A label from 0 to 1 for each pair, with its 95% interval.
+
+    For each row, `looks` is its chance of being looked at (NaN leaves it out), `errors` that
+    chance's relative error, and `satisfaction` the chance that a click on it satisfies.
+    """
+    looks = np.where(log.pinned, np.nan, looks)
+    rows = np.flatnonzero(looks > 0)
+    _, first, pair = np.unique(log.pairs[rows], return_index=True, return_inverse=True)
+    looks = _on_one_scale(log, looks, rows, pair)
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(pair, values).astype(np.float64)
+
+    clicks, seen = total(log.clicked[rows].astype(np.float64)), total(looks)
+    mean, strength = _prior(clicks, seen)
+    evidence = clicks + mean * strength
+    label = np.minimum(evidence / (seen + strength), 1)
+    # The variances below are relative, so those of a product's factors add up.
+    variance = np.maximum(1 - label * total(looks**2) / (seen + strength), 0) / evidence
+    variance += (total(looks * errors[rows]) / seen) ** 2
+    if satisfaction is not None:
+        satisfying = total(satisfaction[rows] * looks) / seen
+        label, variance = label * satisfying, variance + (1 / satisfying - 1) / (clicks + 3)
+    rewards = log.tamed_rewards[rows]
+    if len(np.unique(earned := rewards[log.clicked[rows]])) > 1:
+        worth = (total(rewards) + 2 * earned.mean()) / (clicks + 2)
+        label = label * worth / worth.max()
+        variance += earned.var() / earned.mean() ** 2 / (clicks + 2)
+
+    def bound(z: float) -> Floats:
+        """A gamma distribution's quantile, by Wilson and Hilferty's cube."""
+        return (label * (1 - variance / 9 + z * np.sqrt(variance / 9)) ** 3).clip(0, 1)
+
+    assert log.shown.doc_ids is not None
+    columns = {
+        "query": log.pages["query"].gather(log.page_of[rows[first]]).fill_null(NO_QUERY),
+        "doc_id": log.shown.doc_ids.gather(rows[first]),
+        "label": label.round(6),
+        "label_low": bound(-Z).round(6),
+        "label_high": np.maximum(bound(Z), label).round(6),
+        "views": np.bincount(pair),
+        "clicks": clicks.astype(np.int64),
+    }
+    return pl.DataFrame(columns)
+
+
+def check_target(out: PathLike) -> None:
+    if is_qrels(Path(out)) and Path(out).suffix.lower() != ".gz":
+        return
+    if Path(Path(out).name.lower().removesuffix(".gz")).suffix in (".txt", ".letor", ".svm"):
+        raise InputError(
+            f"{out} is not a name for judgments. End it in .qrels for TREC's format, or in .csv "
+            "or .parquet for a table."
+        )
+    format_of(out)
+
+
+def write_judgments(judgments: pl.DataFrame, out: PathLike) -> Sequence[str]:
+    """As a table or, if the name says so, as TREC qrels. Returns notes on the file."""
+    if not is_qrels(Path(out)):
+        write_rows(judgments, out)
+        return []
+    top = float(np.quantile(judgments["label"].to_numpy(), 0.99)) or 1.0
+    grade = (_TOP_GRADE * pl.col("label") / top).round().clip(0, _TOP_GRADE).cast(pl.Int64)
+    lines = judgments.select(trec_ids("query"), pl.lit(0), trec_ids("doc_id"), grade)
+    write_text(out, lines.write_csv(separator=" ", include_header=False, quote_style="never"))
+    notes = [
+        f"Grades in {out} run from 0 to {_TOP_GRADE}, in equal steps up to a label of {top:.2f}."
+    ]
+    if not lines.select("query", "doc_id").equals(judgments.select("query", "doc_id")):
+        notes.append("TREC ids cannot hold spaces, which became %20. Write them so in runs too.")
+    return notes
+
+
+def _prior(clicks: Floats, seen: Floats) -> tuple[float, float]:
+    """The usual pair's click rate, and how many looks it is worth, from how much pairs differ."""
+    mean = max(float((clicks / (seen + 2)).sum() / (seen / (seen + 2)).sum()), 1e-6)
+    excess = ((clicks - mean * seen) ** 2 - clicks) / (seen + 2) ** 2
+    spread = max(float(excess.sum() / ((seen / (seen + 2)) ** 2).sum()), 1e-12)
+    return mean, float(np.clip(mean / spread, _WEAKEST_PRIOR, _STRONGEST_PRIOR))
+
+
+def _on_one_scale(log: ClickLog, looks: Floats, rows: Ints, pair: Ints) -> Floats:
+    """The looks of `rows`. Each curve starts at 1, but one surface may be noticed less often."""
+    surface = np.zeros(log.shown.rows, np.int64)
+    for number, (_, pages) in enumerate(surfaces_of(log)):
+        surface[rows_of(log.shown.offsets, pages)] = number
+    surface, looks, clicked = surface[rows], looks[rows], log.clicked[rows]
+    of_pairs, of_surfaces = np.bincount(pair, clicked), np.bincount(surface, clicked)
+    scales = np.ones(len(of_surfaces))
+    for _ in range(_SCALING_STEPS if surface.any() else 0):
+        rates = of_pairs / np.bincount(pair, looks * scales[surface])
+        scales = (1 + of_surfaces) / (1 + np.bincount(surface, looks * rates[pair]))
+    return looks * (scales / scales[np.unique(surface)].max())[surface]

@@ -1,0 +1,116 @@
+"""Pages that were shown, and what was clicked on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats, Ints, Mask
+from rankloop.core.data import RankingData, labels_of, query_of_rows, rows_of, take_queries
+from rankloop.core.errors import InputError
+from rankloop.core.words import counted
+from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
+
+GROUPS = 2048
+"""Intervals treat each of so many groups of users as one draw, whatever the size of the log."""
+_HELD_OUT = 0.2
+_OF_ROWS = ("positions", "clicked", "pinned", "described", "pairs", "likeness", "standing")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClickLog:
+    """A row for each item shown, page after page and from the top of each."""
+
+    shown: RankingData
+    """Each of its queries is one page, and its labels are the rewards."""
+    pages: pl.DataFrame
+    """Each page's `query`, `surface`, `time` and `group` of users. Query and time may be null."""
+    positions: Ints
+    """From 0."""
+    clicked: Mask
+    pinned: Mask
+    described: Mask
+    """Whether the row has features."""
+    pairs: Ints
+    """A number for the query and document. Those of one query are neighbours."""
+    likeness: Hashes
+    """Equal for showings that should be equally relevant. 0 where that cannot be told."""
+    standing: Hashes
+    """On an interleaved page, a hash of the item's place in each ranker's list. Otherwise 0."""
+    inputs: tuple[str, ...] = ()
+    input_size: int | None = None
+    """How many rows the input had, if it was a flat table."""
+
+    @property
+    def name(self) -> str:
+        return self.shown.origin.name
+
+    @property
+    def searches(self) -> int:
+        return self.shown.queries
+
+    @property
+    def rewards(self) -> Floats:
+        return labels_of(self.shown)
+
+    @property
+    def tamed_rewards(self) -> Floats:
+        """Capped, so that one huge order cannot decide what is learnt."""
+        usual, high = np.quantile(self.rewards[self.rewards > 0], [0.5, 0.999], method="lower")
+        return np.minimum(self.rewards, max(20 * usual, high))
+
+    @cached_property
+    def page_of(self) -> Ints:
+        return query_of_rows(self.shown.offsets)
+
+    @cached_property
+    def marks(self) -> Hashes:
+        """What a page is known by in another log. Models store these, so they must not change."""
+        assert self.shown.doc_ids is not None
+        top = self.shown.doc_ids.gather(self.shown.offsets[:-1])
+        time = pl.col("time").cast(pl.Int64, strict=False)
+        facts = [pl.lit(self.shown.query_ids), pl.col("query"), time, pl.lit(top)]
+        texts = self.pages.select(pl.concat_str(facts, separator="\n", ignore_nulls=True))
+        return hash_ids(texts.to_series().to_list())
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    earlier: ClickLog
+    later: ClickLog
+    how: str
+    """Which searches `later` holds."""
+
+
+def take_pages(log: ClickLog, pages: Ints) -> ClickLog:
+    rows = rows_of(log.shown.offsets, pages)
+    taken = {name: getattr(log, name)[rows] for name in _OF_ROWS}
+    return replace(log, shown=take_queries(log.shown, pages), pages=log.pages[pages], **taken)
+
+
+def surfaces_of(log: ClickLog) -> Iterator[tuple[str, Ints]]:
+    """Each surface with its pages, the busiest first."""
+    found = log.pages.with_row_index("page").group_by("surface").agg("page")
+    found = found.sort(-pl.col("page").list.len().cast(pl.Int64), "surface")
+    for surface, pages in zip(found["surface"], found["page"], strict=True):
+        yield surface, pages.to_numpy().astype(np.int64)
+
+
+def hold_out(log: ClickLog, seed: int) -> Division:
+    """Set the newest fifth apart. Pages of one time stay together."""
+    if log.searches < 2:
+        raise InputError(f"{log.name} has one search, so none can be held out. Give a longer log.")
+    times = log.pages["time"].fill_null(-np.inf).to_numpy()
+    is_timed = times.min() < times.max()
+    order = times if is_timed else scrambled(log.marks, seed)
+    values, counts = np.unique(order, return_counts=True)
+    gaps = np.abs(np.cumsum(counts)[:-1] - (1 - _HELD_OUT) * log.searches)
+    is_later = order > values[gaps.argmin()] if len(gaps) else np.arange(log.searches) > 0
+    count = counted(int(is_later.sum()), "search")
+    how = f"the newest {count}"
+    if not is_timed:
+        how = f"{count} drawn at random, as the log has no times to go by (--time)"
+    parts = (take_pages(log, np.flatnonzero(mask)) for mask in (~is_later, is_later))
+    return Division(next(parts), next(parts), how)

@@ -1,0 +1,1 @@
+"""How another order of the items shown would have done."""

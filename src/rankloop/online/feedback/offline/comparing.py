@@ -1,0 +1,141 @@
+"""From systems' scores on a click log to an `OfflineEstimate`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.arrays import Floats, Mask
+from rankloop.core.errors import InputError
+from rankloop.core.words import counted
+from rankloop.online.feedback.bias.curves import Propensities
+from rankloop.online.feedback.log import ClickLog
+from rankloop.online.feedback.offline.estimator import Estimator, Tally
+from rankloop.online.feedback.offline.metrics import ClickMetric
+from rankloop.online.feedback.offline.result import OfflineEstimate
+from rankloop.ranking.evaluation.columns import find_values
+from rankloop.ranking.evaluation.paired import decide
+from rankloop.ranking.evaluation.result import Comparison, Slice, System
+from rankloop.ranking.evaluation.slices import by_column
+
+_FEWEST_CLICKED_PAGES = 10
+_INTERVALS = {
+    "measured": "Intervals go by user, and include the error of the examination curve.",
+    "given": "Intervals go by user, and take the given curve as exact unless it came with bounds.",
+    "none": "Intervals go by user.",
+}
+
+
+def compare_orders(
+    log: ClickLog,
+    propensities: Propensities,
+    scores: Mapping[str, Floats],
+    pairs: Sequence[tuple[str, str]],
+    *,
+    movable: Mask,
+    metrics: list[ClickMetric],
+    by: Sequence[str] = (),
+    flattered: Collection[str] = (),
+) -> OfflineEstimate:
+    """`pairs` are each a control and a treatment. Rows that are not `movable` keep their places."""
+    exposure = propensities.exposure(log)
+    estimator = Estimator(log, exposure, movable & ~np.isnan(exposure.chances))
+    if (clicked := len(np.unique(estimator.pages))) < _FEWEST_CLICKED_PAGES:
+        raise InputError(
+            f"{log.name} has {counted(clicked, 'search')} with a click to measure on, and an "
+            f"estimate needs {_FEWEST_CLICKED_PAGES}. Give a longer log."
+        )
+    tallies = {name: estimator.tallies(values, metrics) for name, values in scores.items()}
+
+    def measure(
+        chosen: Mask, wanted: list[ClickMetric]
+    ) -> tuple[tuple[System, ...], list[Comparison]]:
+        systems, tests = _measure(estimator, tallies, pairs, chosen, wanted)
+        is_fair = [not {test.control, test.treatment} & {*flattered} for test in tests]
+        marked = zip(tests, is_fair, strict=True)
+        return systems, [t if fair else replace(t, decision="invalid") for t, fair in marked]
+
+    slices = []
+    for column in (find_values(log.shown, name, "--by") for name in by):
+        for value, pages in by_column(log.shown, column.name, column):
+            chosen = estimator.counted & np.isin(np.arange(log.searches), pages)
+            if chosen[estimator.pages].any():
+                systems, tests = measure(chosen, metrics[:1])
+                slices.append(Slice(column.name, value, int(chosen.sum()), systems, tuple(tests)))
+    decided = iter(decide([test for part in slices for test in part.comparisons]))
+    systems, tests = measure(estimator.counted, metrics)
+    count = int(estimator.counted.sum())
+    skipped = f"Left out {counted(log.searches - count, 'search')} with no item to reorder."
+    return OfflineEstimate(
+        queries=count,
+        skipped_queries=log.searches - count,
+        convention="click log",
+        relevant_from=None,
+        headline=metrics[0].name,
+        queries_by_metric={metric.name: count for metric in metrics},
+        systems=systems,
+        comparisons=decide(tests),
+        slices=tuple(replace(s, comparisons=tuple(islice(decided, len(pairs)))) for s in slices),
+        movers=(),
+        per_query=_per_search(log, estimator, tallies),
+        propensities=propensities.source,
+        curves=() if propensities.source == "none" else propensities.curves,
+        warnings=tuple(propensities.gaps(log)),
+        notes=(
+            *propensities.describe(),
+            _INTERVALS[propensities.source],
+            *[skipped] * (count < log.searches),
+        ),
+    )
+
+
+def _measure(
+    estimator: Estimator,
+    tallies: Mapping[str, Mapping[str, Tally]],
+    pairs: Sequence[tuple[str, str]],
+    chosen: Mask,
+    metrics: list[ClickMetric],
+) -> tuple[tuple[System, ...], list[Comparison]]:
+    figures = {
+        (name, metric.name): estimator.figure(own[metric.name], chosen)
+        for name, own in tallies.items()
+        for metric in metrics
+    }
+    systems = tuple(
+        System(
+            name,
+            {
+                m.name: figures[name, m.name].interval(0, 1 if m.is_share else np.inf)
+                for m in metrics
+            },
+        )
+        for name in tallies
+    )
+    tests = []
+    for (old, new), metric in ((pair, metric.name) for pair in pairs for metric in metrics):
+        change = figures[new, metric] - figures[old, metric]
+        gained = tallies[new][metric].earned - tallies[old][metric].earned
+        by_page, bounds = estimator.by_page(gained)[chosen], change.interval()
+        assert bounds.low is not None and bounds.high is not None
+        wins, losses = int((by_page > 1e-10).sum()), int((by_page < -1e-10).sum())
+        found = change.value, bounds.low, bounds.high, change.p_value
+        tests.append(Comparison(metric, old, new, *found, 1.0, "undecided", wins, losses))
+    return systems, tests
+
+
+def _per_search(
+    log: ClickLog, estimator: Estimator, tallies: Mapping[str, Mapping[str, Tally]]
+) -> pl.DataFrame:
+    def parts(tally: Tally) -> Floats:
+        usual = estimator.sizes(tally.metric)[estimator.counted].mean()
+        return np.where(estimator.counted, estimator.by_page(tally.earned) / usual, np.nan)
+
+    return pl.concat(
+        pl.DataFrame(
+            {"system": name, "query": log.shown.query_ids} | {m: parts(t) for m, t in own.items()},
+            nan_to_null=True,
+        )
+        for name, own in tallies.items()
+    )

@@ -1,0 +1,20 @@
+"""The searches that a model learnt from, kept in its folder as hashes."""
+
+import numpy as np
+
+from rankloop.core.arrays import Mask
+from rankloop.online.feedback.log import ClickLog
+from rankloop.ranking.model import Model
+
+_FILE = "searches.bin"
+
+
+def remember(log: ClickLog) -> dict[str, bytes]:
+    return {_FILE: np.unique(log.marks).astype("<u8").tobytes()}
+
+
+def learnt_from(model: Model, log: ClickLog) -> Mask | None:
+    """For each page, whether the model was trained on it. None if it was trained on judgments."""
+    if _FILE not in model.files:
+        return None
+    return np.isin(log.marks, np.frombuffer(model.files[_FILE], "<u8"))

@@ -1,0 +1,1 @@
+"""Event folders, UBI exports and flat tables, each to one `ClickLog`."""

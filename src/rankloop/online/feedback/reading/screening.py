@@ -1,0 +1,59 @@
+"""Which of a log's columns were not known when the page was ranked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rankloop.core.arrays import Block, Ints, Mask
+from rankloop.core.data import RankingData
+from rankloop.online.feedback.log import ClickLog
+from rankloop.ranking.auditing.leaks import find_leaks
+from rankloop.readers.columns import named
+from rankloop.readers.features import align
+
+_SAMPLED_ROWS = 100_000
+_FEWEST_ROWS, _FEWEST_ITEMS_A_POSITION = 5, 5
+_STRAY_SHARE = 0.01
+
+
+def known_before_ranking(log: ClickLog, use: Sequence[str]) -> RankingData:
+    """`log.shown` less the features that follow from the click or from the position."""
+    data, rows = log.shown, np.flatnonzero(log.described & ~log.pinned)
+    if not len(rows):
+        return data
+    if len(rows) > _SAMPLED_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False))
+    clicked, positions = log.clicked[rows], log.positions[rows]
+    items = len(np.unique(log.pairs[rows]))
+    has_many_items = items >= _FEWEST_ITEMS_A_POSITION * len(np.unique(positions))
+    reasons = {name: f"it gives the clicks away ({why})" for name, why in find_leaks(data).items()}
+    for name, cells in zip(data.schema.names, data.features[rows].T, strict=True):
+        cells = np.nan_to_num(cells, nan=-np.inf)
+        if _follows_clicks(cells, clicked):
+            reasons[name] = "it varies only on clicked rows, so it is known only after the click"
+        elif has_many_items and _follows_positions(cells, positions):
+            reasons[name] = "the position decides it"
+    reasons = {name: why for name, why in reasons.items() if not named(use, name)}
+    if not reasons:
+        return data
+    schema = data.schema.subset([c for c, n in enumerate(data.schema.names) if n not in reasons])
+    origin = replace(data.origin, left_out={**data.origin.left_out, **reasons})
+    return replace(data, features=align(data, schema), schema=schema, origin=origin)
+
+
+def _follows_clicks(cells: Block, clicked: Mask) -> bool:
+    if clicked.all():
+        return False
+    passed = cells[~clicked]
+    usual = np.partition(passed, len(passed) // 2)[len(passed) // 2]
+    differs = cells[clicked] != usual
+    return bool(
+        differs.sum() >= _FEWEST_ROWS and (passed != usual).mean() <= _STRAY_SHARE * differs.mean()
+    )
+
+
+def _follows_positions(cells: Block, positions: Ints) -> bool:
+    one_of_each = np.empty(positions.max() + 1, np.float32)
+    one_of_each[positions] = cells
+    return bool((one_of_each[positions] == cells).all() and (cells != cells[0]).any())

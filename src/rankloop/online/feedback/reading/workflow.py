@@ -1,0 +1,86 @@
+"""`read_clicks`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rankloop.core.data import RankingData
+from rankloop.core.errors import InputError
+from rankloop.core.progress import track
+from rankloop.online.events import EventFolder
+from rankloop.online.feedback.log import ClickLog
+from rankloop.online.feedback.reading.assembly import Showings, assemble
+from rankloop.online.feedback.reading.flat import read_flat
+from rankloop.online.feedback.reading.folder import read_folders
+from rankloop.online.feedback.reading.request import Request, is_ubi_export
+from rankloop.online.feedback.reading.ubi import read_ubi
+from rankloop.readers.joining import keys_of, no_match, read_described
+from rankloop.readers.tables import Source, first_columns, name_of, sources_of
+
+Logs = Source | Sequence[Source] | RankingData
+
+
+def read_clicks(log: Logs, request: Request) -> ClickLog:
+    if isinstance(log, RankingData):
+        raise InputError(
+            f"{log.origin.name} was read as a table of judgments, which drops the positions of "
+            "its clicks. Pass the table or its path itself."
+        )
+    if any(weight < 0 for weight in request.value.values()):
+        raise InputError("--value has a weight below 0. Leave that kind of event out.")
+    sources = sources_of(log)
+    own = request if request.features is None else replace(request, ignore=(), use=())
+    with track("Reading the click log"):
+        found = assemble(_showings(sources, own), own.use)
+    return found if request.features is None else _joined(found, request.features, request)
+
+
+def _showings(sources: Sequence[Source], request: Request) -> Showings:
+    folders = [EventFolder.open(Path(name_of(s))) for s in sources if EventFolder.is_at(s)]
+    if len(folders) == len(sources):
+        return read_folders(folders, request)
+    if folders:
+        raise InputError("Event folders and tables cannot be read as one log. Give one kind.")
+    names = first_columns(sources[0])
+    if is_ubi_export(names):
+        return read_ubi(sources, request)
+    return read_flat(sources, names, request)
+
+
+def _joined(log: ClickLog, features: Source, request: Request) -> ClickLog:
+    """With the features of another table, matched on query and document."""
+    table = read_described(
+        features,
+        query=request.columns.get("query"),
+        doc=request.columns.get("doc"),
+        ignore=request.ignore,
+        use=request.use,
+    )
+    queries = log.pages["query"].fill_null(log.shown.query_ids)
+    wanted = pl.DataFrame({"query": queries.gather(log.page_of), "doc": log.shown.doc_ids})
+    offered = keys_of(table)
+    rows = wanted.join(offered, on=["query", "doc"], how="left", maintain_order="left")["row"]
+    if not rows.count():
+        raise no_match(wanted, log.name, offered, table.origin.name)
+    described = rows.is_not_null().to_numpy()
+    block = table.features[rows.fill_null(0).to_numpy()]
+    block[~described] = np.nan
+    origin = replace(
+        log.shown.origin, left_out=table.origin.left_out, absent_is_zero=table.origin.absent_is_zero
+    )
+    inputs = [
+        f"{table.origin.name}: {len(table.schema.names):,} features, in place of any in the log.",
+        *(f"Left out {name!r}: {why}." for name, why in table.origin.left_out.items()),
+        *table.origin.notes,
+    ]
+    if rows.has_nulls():
+        query, doc = wanted.row(int(described.argmin()))
+        inputs.append(
+            f"{rows.null_count():,} of the {len(rows):,} items shown have no features there, such "
+            f"as query {query!r}, document {doc!r}. They count only towards position bias."
+        )
+    shown = replace(log.shown, features=block, schema=table.schema, origin=origin)
+    return replace(log, shown=shown, described=described, inputs=(*log.inputs, *inputs))

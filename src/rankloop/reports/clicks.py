@@ -1,0 +1,101 @@
+"""The page for a study of clicks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rankloop.core.results import Paragraph, Part
+from rankloop.core.words import counted
+from rankloop.online.feedback.bias.curves import Curve
+from rankloop.online.feedback.result import POSITION_ALONE, Clicks, curve_tables
+from rankloop.reports.page import Plot, Section, page
+from rankloop.reports.plots import BLUE, GREY, plot, shorten
+
+_SURFACES_DRAWN, _POSITIONS_DRAWN = 8, 50
+
+
+def render(result: Clicks) -> str:
+    notes = [Paragraph(text, "note") for text in result.notes]
+    bias = [*result.findings(), *curve_plots(result.curves), *curve_tables(result.curves), *notes]
+    return page(
+        "Clicks",
+        f"{counted(result.searches, 'search')} and {counted(result.clicks, 'click')}",
+        [
+            Section("Position bias", bias),
+            Section("Click models", [_perplexities(result), *result.fits()]),
+            Section("Judgments", list(_judgments(result))),
+            Section("What was read", [Paragraph(text, "note") for text in result.inputs]),
+        ],
+    )
+
+
+def curve_plots(curves: Sequence[Curve]) -> Iterator[Plot]:
+    for curve in curves[:_SURFACES_DRAWN]:
+        yield _curve_plot(curve, is_alone=len(curves) == 1)
+
+
+def _curve_plot(curve: Curve, *, is_alone: bool) -> Plot:
+    values, rates = curve.examination[:_POSITIONS_DRAWN], curve.click_rate[:_POSITIONS_DRAWN]
+
+    def draw(figure: Figure) -> None:
+        axes, places = figure.subplots(), np.arange(len(values)) + 1
+        if len(values):
+            axes.fill_between(
+                places, curve.low[places - 1], curve.high[places - 1], color=BLUE, alpha=0.2, lw=0
+            )
+            axes.plot(places, values, "o-", color=BLUE, markersize=4, label="examination")
+        if (rates > 0).any():
+            relative = rates / rates[rates > 0][0]
+            axes.plot(np.arange(len(rates)) + 1, relative, "--", color=GREY, label="click rate")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="position", ylabel="relative to the top", ylim=(0, None))
+        if axes.lines:
+            axes.legend()
+
+    caption = (
+        "How often each position is looked at, with its 95% interval."
+        if len(values)
+        else "Examination is not known."
+    )
+    if len(rates):
+        caption += " The click rate mixes examination with how relevant the items there are."
+    named = "" if is_alone and not curve.surface else f"{shorten(curve.title, 60)}: "
+    return plot(draw, named + caption, wide=is_alone)
+
+
+def _perplexities(result: Clicks) -> Plot:
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for fit in result.models:
+            values = fit.by_position[:_POSITIONS_DRAWN]
+            style = {"color": GREY, "linestyle": "--"} if fit.name == POSITION_ALONE else {}
+            axes.plot(np.arange(len(values)) + 1, values, label=fit.name, **style)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="position", ylabel="perplexity")
+        axes.legend()
+
+    return plot(draw, "Held-out perplexity by position: 1 is perfect, and 2 a coin's.", wide=True)
+
+
+def _judgments(result: Clicks) -> Iterator[Part | Plot]:
+    table = result.judgments
+    if table is None:
+        return
+
+    def histogram(values: np.ndarray, name: str, caption: str) -> Plot:
+        def draw(figure: Figure) -> None:
+            axes = figure.subplots()
+            axes.hist(values, np.linspace(0, 1, 41).tolist())
+            axes.set(xlabel=name, ylabel="judgments")
+
+        return plot(draw, caption, height=2.6)
+
+    yield Paragraph(
+        f"{counted(len(table), 'judgment')} for {counted(table['query'].n_unique(), 'query')}, by "
+        f"{result.click_model}. An item that was seldom looked at stays near the average."
+    )
+    yield histogram(table["label"].to_numpy(), "label", "What an item earns when it is looked at.")
+    widths = (table["label_high"] - table["label_low"]).to_numpy()
+    yield histogram(widths, "width of the 95% interval", "How uncertain the labels are.")
