@@ -76,7 +76,7 @@ def test_rewards_blanks_spellings_and_event_ids(tmp_path):
 
 
 def test_repeats_are_found_in_a_log_too_long_to_sort_at_once(monkeypatch):
-    monkeypatch.setattr("rankloop.online.events.repairs._SORTED_AT_ONCE", 500)
+    monkeypatch.setattr("rankloop.online.events.database._SORTED_AT_ONCE", 500)
     table = engagements().with_columns(event_id="search_id")
     result = rl.analyze(pl.concat([table, table.head(300)]))
     assert (check(result, "duplicates").count, totals(result)) == (300, totals(rl.analyze(table)))

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
+from rankloop.api.engines import spark_reader
 from rankloop.core.files import PathLike
 from rankloop.core.words import Names
 from rankloop.online.experiments import settings
@@ -42,6 +44,8 @@ def analyze(
     detect: str | float | None = None,
     keep: int = 3,
     seed: int = 0,
+    engine: Any = None,
+    master: str | None = None,
 ) -> Analysis:
     """The verdict on an interleaving or A/B log: event folders, flat tables or UBI exports.
 
@@ -59,6 +63,8 @@ def analyze(
 
     `running` makes a table's result valid however often one looks, as an event folder's always
     is. `detect` plans for a change such as `"2%"`. At most `keep` candidates survive.
+
+    `engine` is "spark", with a `master`, or a SparkSession. A Spark DataFrame brings its own.
     """
     columns = {"user": user, "team": team, "variant": variant, "search": search, "item": item}
     columns |= {"kind": kind, "reward": reward, "time": time}
@@ -83,7 +89,8 @@ def analyze(
         keep=keep,
         seed=seed,
     )
-    return analyze_log(log, chosen)
+    with spark_reader(engine, master, log) as reader:
+        return analyze_log(log, chosen, reader)
 
 
 def agreement(log: PathLike | Sequence[PathLike], *, metrics: Names = ()) -> StageAgreement:

@@ -2,16 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from rankloop.api.engines import refuse_on_spark, spark_reader, tables_on, wants_spark
 from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
 from rankloop.core.words import listed
 from rankloop.ranking.auditing import Audit, audit_data
 from rankloop.ranking.auditing.cleaning import write_cleaned
+from rankloop.ranking.sharded.audit import audit_tables
+from rankloop.ranking.sharded.rows import read_as
+from rankloop.ranking.sharded.samples import read_sample
 from rankloop.readers.columns import named, why_not_a_feature
-from rankloop.readers.judgments import Judgments, read
+from rankloop.readers.judgments import Judgments
 from rankloop.readers.labels import LabelKind
+from rankloop.readers.roles import Request
+from rankloop.readers.splits import Reader
 from rankloop.readers.tables import Source, first_columns, sources_of
 from rankloop.readers.writers import format_of
 
@@ -28,6 +35,8 @@ def audit(
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
     seed: int = 0,
+    engine: Any = None,
+    master: str | None = None,
 ) -> Audit:
     """Say what is wrong with a table of judgments, the most harmful first.
 
@@ -36,40 +45,55 @@ def audit(
         clean: Where to write the table without its leaks, constants and copied columns.
         query, doc, label, label_kind, ignore, use: As for `read`.
         seed: Chooses the rows behind histograms, correlations and drift.
+        engine, master: "spark" and where, or a SparkSession. Counts are then exact, and the rest
+            is from a sample of whole queries.
     """
     ignore, use = listed(ignore), listed(use)
+    refuse_on_spark({"--clean": wants_spark(engine, master, data, test) and clean is not None})
     source = None if clean is None else _table_to_clean(data, test, clean)
-    # Columns that are never features are held too, since they would leak in other tools.
-    keep = [name for name in _columns(data) if why_not_a_feature(name) and not named(ignore, name)]
-    table = read(
-        data,
-        query=query,
-        doc=doc,
-        label=label,
-        label_kind=label_kind,
-        ignore=ignore,
-        keep=keep,
-        use=use,
-        labels="optional",
-    )
-    other = test
-    if other is not None and not isinstance(other, RankingData):
-        # A test table often lacks the labels, or the very columns that are to be ignored.
-        present = _columns(other)
-        other = read(
-            other,
-            query=query,
-            doc=doc if doc and named(present, doc) else None,
-            label=label if label and named(present, label) else None,
-            label_kind=label_kind,
-            ignore=[name for name in ignore if named(present, name)],
-            use=[name for name in (*table.schema.categories, *use) if named(present, name)],
-            labels="optional",
+    with spark_reader(engine, master, data, test) as reader:
+        ours = _Table(data, reader)
+        # Columns that are never features are held too, since they would leak in other tools.
+        keep = [
+            name for name in ours.columns if why_not_a_feature(name) and not named(ignore, name)
+        ]
+        table = ours.read(
+            Request(query, doc, label, "optional", ignore, keep, use), label_kind, seed
         )
+        other = test
+        if other is not None and not isinstance(other, RankingData):
+            # A test table often lacks the labels, or the very columns that are to be ignored.
+            theirs = _Table(other, reader)
+            present = theirs.columns
+            request = Request(
+                query,
+                doc if doc and named(present, doc) else None,
+                label if label and named(present, label) else None,
+                "optional",
+                ignore=[name for name in ignore if named(present, name)],
+                use=[name for name in (*table.schema.categories, *use) if named(present, name)],
+            )
+            other = theirs.read(request, label_kind, seed)
+        if ours.tables is not None:
+            return audit_tables(ours.tables, table, other, seed)
     result = audit_data(table, other=other, seed=seed)
     if source is None or clean is None:
         return result
     return replace(result, cleaned=write_cleaned(source, clean, table, result.findings, ignore))
+
+
+class _Table:
+    """Read whole, or on Spark as a sample."""
+
+    def __init__(self, data: Judgments, reader: Reader | None) -> None:
+        self.data = data
+        self.tables = None if reader is None else tables_on(reader, data)
+        self.columns = _columns(data if self.tables is None else self.tables.openings)
+
+    def read(self, request: Request, label_kind: LabelKind | None, seed: int) -> RankingData:
+        if self.tables is None:
+            return read_as(self.data, request, label_kind)
+        return read_sample(self.tables, request, label_kind, seed)
 
 
 def _sources(data: Judgments | None) -> list[Source]:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rankloop.api.engines import refuse_logs, refuse_on_spark, split_tables, wants_spark
 from rankloop.api.loading import CLICK_OPTIONS, glance, refuse_documents, refuse_options
 from rankloop.core.errors import InputError, choose
 from rankloop.core.files import PathLike
@@ -14,8 +16,9 @@ from rankloop.core.progress import track
 from rankloop.core.words import Names, listed
 from rankloop.ranking.evaluation import DEFAULT_METRICS, Evaluation, evaluate_runs, evaluate_scores
 from rankloop.ranking.evaluation.runs import RUN_METRICS
-from rankloop.ranking.evaluation.systems import Rankers, by_name, free_name, gather_systems
+from rankloop.ranking.evaluation.systems import Rankers, by_name, free_name, gather_systems, line_up
 from rankloop.ranking.metrics import Convention, find_convention, parse_metrics
+from rankloop.ranking.sharded.evaluation import evaluate_tables
 from rankloop.readers.judgments import Judgments
 from rankloop.readers.labels import LabelKind
 from rankloop.readers.tables import Source
@@ -49,6 +52,8 @@ def evaluate(
     documents: Source | None = None,
     features: Source | None = None,
     user: str | None = None,
+    engine: Any = None,
+    master: str | None = None,
     **of_clicks: Any,
 ) -> "Evaluation | SessionEvaluation":
     """Measure rankings, with intervals, and compare them query by query if there are several.
@@ -70,6 +75,7 @@ def evaluate(
         documents: For a session log, a table with each document's text.
         features: For a click log, the models' features, to join to on query and document.
         user: A log's column of users.
+        engine, master: "spark" and where, or a SparkSession. A Spark DataFrame brings its own.
         of_clicks: `search`, `time`, `surface`, `propensities`, `value` and `attribution_window`,
             as for `clicks`.
     """
@@ -77,7 +83,13 @@ def evaluate(
         raise TypeError(f"evaluate() got an unexpected keyword argument {min(unknown)!r}")
     is_trec = qrels is not None or any(by_name(run))
     named = {"query": query, "label": label, "ignore": ignore, "user": user, "features": features}
-    source = glance(data, named | of_clicks, systems=[each for _, each in by_name(model)])
+    systems = [each for _, each in by_name(model)]
+    source = glance(data, named | of_clicks, systems=systems)
+    on_spark = wants_spark(engine, master, data)
+    has_arrays = not all(isinstance(s, str | os.PathLike) or hasattr(s, "ranker") for s in systems)
+    if on_spark:
+        refuse_logs(source.kind)
+        refuse_on_spark({"A TREC run": is_trec, "An array of scores": has_arrays})
     if source.kind == "clicks" and data is not None and not is_trec:
         from rankloop.api.clicks_ranking import evaluate_on_clicks
 
@@ -112,27 +124,27 @@ def evaluate(
         )  # fmt: skip
     refuse_documents(documents)
     refuse_options("a table of judgments", user=user)
-    systems = gather_systems(
-        data,
-        model,
-        scores=listed(score),
-        positions=listed(position),
-        by=listed(by),
-        ignore=listed(ignore),
-        query=query,
-        doc=doc,
-        label=label,
-        label_kind=label_kind,
-    )
+    choices: dict[str, Any] = {
+        "scores": listed(score), "positions": listed(position), "by": listed(by),
+        "ignore": listed(ignore), "query": query, "doc": doc, "label": label,
+        "label_kind": label_kind,
+    }  # fmt: skip
+    arrange = partial(_control_first, control=control)
+    with nullcontext() if has_arrays else split_tables(engine, master, data) as tables:
+        if tables is not None:
+            refuse_logs(glance(tables.openings, named, systems=systems).kind)
+            lineup = line_up(tables.openings, model, **choices)
+            return evaluate_tables(tables, lineup, parse_metrics(names), rules, listed(by), arrange)
+    held = gather_systems(data, model, **choices)
     result = evaluate_scores(
-        systems.data,
-        _control_first(systems.scores, control),
+        held.data,
+        arrange(held.scores),
         metrics=names,
         convention=rules,
         by=listed(by),
-        seen=systems.seen,
+        seen=held.seen,
     )
-    return replace(result, inputs=systems.inputs)
+    return replace(result, inputs=held.inputs)
 
 
 def _evaluate_trec(

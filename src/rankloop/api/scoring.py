@@ -1,20 +1,27 @@
 """`rl.rank`."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from rankloop.api.engines import is_spark_frame, refuse_on_spark, split_tables, wants_spark
 from rankloop.api.loading import is_session_model, refuse_documents
 from rankloop.core.arrays import Floats, Ints
-from rankloop.core.data import RankingData, describe_columns, query_of_rows
+from rankloop.core.data import RankingData, describe_columns
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
+from rankloop.core.progress import track
 from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
 from rankloop.ranking.model.columns import as_in_training
 from rankloop.ranking.model.folder import refuse_model_file
+from rankloop.ranking.sharded.ranks import positions_of as positions_of
+from rankloop.ranking.sharded.ranks import score_tables
 from rankloop.readers.judgments import Judgments, read
+from rankloop.readers.roles import Request
+from rankloop.readers.splits import Tables, is_address
 from rankloop.readers.tables import Source, sources_of
 from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
@@ -34,6 +41,8 @@ class Ranked(Result):
     scores: Floats = field(repr=False)
     positions: Ints = field(repr=False)
     """From 1 within each query. Like `scores`, in the order of the input."""
+    table: Any = field(default=None, repr=False)
+    """For a Spark DataFrame, the same with the two columns. The two arrays are then empty."""
 
     def summary(self) -> list[Part]:
         text = f"Ranked {self.rows:,} rows in {self.queries:,} queries."
@@ -50,49 +59,72 @@ def rank(
     query: str | None = None,
     doc: str | None = None,
     documents: Source | None = None,
+    engine: Any = None,
+    master: str | None = None,
 ) -> Ranked:
     """Score each row and place it within its query. Labels are not needed.
 
-    `out` gets the input's rows, in their order, with `score` and `new_position`.
+    `out` gets the input's rows, in their order, with `score` and `new_position`. `engine`
+    is "spark", with a `master`, or a SparkSession. A Spark DataFrame brings its own.
     """
-    if out is not None:
+    on_spark = wants_spark(engine, master, data, out)
+    if out is not None and not is_address(out):
         if isinstance(data, RankingData):
             raise InputError(
                 "To write the rows, pass the table itself, not what `read` made of it."
             )
+        if Path(out).is_dir():
+            raise InputError(f"{out} is a folder. Give a name that is not taken, or a file's.")
         format_of(out)
         refuse_model_file(out)
         refuse_overwriting(out, [*sources_of(data), documents])
     if is_session_model(model):
         from rankloop.api.sessions import rank_sessions
 
+        refuse_on_spark({"A model of sessions": on_spark})
         return rank_sessions(model, data, out, query=query, doc=doc, documents=documents)
     model = model if isinstance(model, Model) else load(cast(PathLike, model))
     refuse_documents(documents)
-    roles = as_in_training([model], data, {"query": query, "doc": doc})
-    table = read(data, query=roles["query"], doc=roles["doc"], labels="unused", schema=model.schema)
-    scores = model.score_block(table.features)
-    in_input_order = np.argsort(table.input_rows)
-    positions = positions_of(scores, table.offsets)[in_input_order]
-    scores, columns = scores[in_input_order], []
+    with split_tables(engine, master, data) as tables:
+        openings = data if tables is None else tables.openings
+        roles = as_in_training([model], openings, {"query": query, "doc": doc})
+        request = Request(roles["query"], roles["doc"], labels="unused", schema=model.schema)
+        if tables is None:
+            table, scores, positions = _in_memory(model, data, request)
+        elif any(is_address(each) or is_spark_frame(each) for each in (*tables.sources, out)):
+            return _left_on_spark(model, tables, request, out)
+        else:
+            scored = score_tables(tables, model, request)
+            table, (scores, positions) = scored.outline, scored.in_input_order()
+    columns = []
     if out is not None and not isinstance(data, RankingData):
         ids = (table.origin.query, table.origin.doc)
-        columns = write_rows(data, out, add={"score": scores, "new_position": positions}, ids=ids)
-    inputs = describe_columns(table)
+        with track(f"Writing {out}"):
+            add = {"score": scores, "new_position": positions}
+            columns = write_rows(data, out, add=add, ids=ids)
+    return _result(table, out, columns, scores, positions)
+
+
+def _in_memory(model: Model, data: Judgments, request: Request) -> tuple[RankingData, Floats, Ints]:
+    table = read(data, query=request.query, doc=request.doc, labels="unused", schema=model.schema)
+    scores, in_input_order = model.score_block(table.features), np.argsort(table.input_rows)
+    return table, scores[in_input_order], positions_of(scores, table.offsets)[in_input_order]
+
+
+def _left_on_spark(model: Model, tables: Tables, request: Request, out: PathLike | None) -> Ranked:
+    from rankloop.spark.ranking import ranked, table_to_rank, write
+
+    rows = table_to_rank(tables, out)
+    table = score_tables(tables, model, request).outline
+    rows, columns = ranked(rows, model, request)
+    if out is not None:
+        write(rows, out)
+    kept = rows if is_spark_frame(tables.sources[0]) else None
+    return _result(table, out, columns, np.empty(0), np.empty(0, np.int64), kept)
+
+
+def _result(table: RankingData, out: PathLike | None, columns: list[str], *rest: Any) -> Ranked:
+    written = None if out is None else str(out)
     return Ranked(
-        table.rows,
-        table.queries,
-        None if out is None else str(out),
-        tuple(columns),
-        inputs,
-        scores,
-        positions,
+        table.rows, table.queries, written, tuple(columns), describe_columns(table), *rest
     )
-
-
-def positions_of(scores: Floats, offsets: Ints) -> Ints:
-    """Rows with equal scores keep their order."""
-    query = query_of_rows(offsets)
-    positions = np.empty(len(scores), np.int64)
-    positions[np.lexsort((-scores, query))] = 1 + np.arange(len(scores)) - offsets[query]
-    return positions

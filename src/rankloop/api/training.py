@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rankloop.api.engines import refuse_logs, refuse_on_spark, wants_spark
 from rankloop.api.loading import CLICK_OPTIONS, glance, refuse_documents, refuse_options
+from rankloop.api.training_on_spark import train_on_spark
 from rankloop.core.data import RankingData, describe_columns
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
@@ -18,6 +20,7 @@ from rankloop.ranking.model.folder import check_target
 from rankloop.ranking.training import Recipe, train_model
 from rankloop.ranking.training.intake import Intake, take_in, without_leaks
 from rankloop.ranking.training.recipe import parse_reduce, parse_select, parse_tune
+from rankloop.ranking.training.room import check_room
 from rankloop.readers.joining import join_features
 from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.tables import Source
@@ -49,6 +52,8 @@ def train(
     by: str | Sequence[str] = (),
     use: str | Sequence[str] = (),
     seed: int = 0,
+    engine: Any = None,
+    master: str | None = None,
     **columns: Any,
 ) -> "Model | SessionModel":
     """Fit a ranker, and measure it on queries that it never saw. `model.training` has the result.
@@ -73,6 +78,7 @@ def train(
         folds: Cross-validate in so many folds, however many queries there are.
         by: Columns to slice the scores by.
         use: Columns to keep as features though they look like leaks or ids.
+        engine, master: "spark" and where, or a SparkSession, for XGBoost across a cluster.
         columns: `query`, `doc`, `label`, `label_kind` and `ignore`, as for `read`. For a log,
             also `user`; and for a click log `search`, `position`, `time`, `surface`,
             `propensities`, `value` and `attribution_window`, as for `clicks`.
@@ -88,6 +94,14 @@ def train(
         checkpoint = Path(f"{Path(out).expanduser().resolve()}.tuning") if tune else None
     kind = glance(data, {**columns, "features": features}, rankers=rankers).kind
     of_clicks = {name: columns.pop(name, None) for name in CLICK_OPTIONS}
+    if on_spark := wants_spark(engine, master, data, test):
+        refuse_logs(kind)
+        rankers = ["xgboost"] if rankers in ([], ["auto"]) else rankers
+        refuse_on_spark({
+            "A ranker other than xgboost": rankers != ["xgboost"], "--tune": tune,
+            "--features": features is not None, "--valid": valid is not None, "--folds": folds,
+            "--select": select, "--reduce": reduce, "--balance": balance,
+        })  # fmt: skip
     if kind != "clicks":
         parse_metrics(metrics or DEFAULT_METRICS)
     if kind == "sessions":
@@ -131,9 +145,18 @@ def train(
         )  # fmt: skip
     else:
         refuse_options("a table of judgments", user=columns.pop("user", None))
-        reader = read if features is None else partial(join_features, features=features)
-        intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
-        model = train_model(intake, recipes, folds=folds, metrics=metrics or DEFAULT_METRICS, by=by)
+        scoring: dict[str, Any] = {"metrics": metrics or DEFAULT_METRICS, "by": by}
+        if on_spark:
+            model = train_on_spark(
+                data, test, first, engine=engine, master=master, use=use, columns=columns, **scoring
+            )
+        else:
+            check_room(
+                [data, valid, test] if features is None else [], listed(columns.get("ignore"))
+            )
+            reader = read if features is None else partial(join_features, features=features)
+            intake = _read(partial(reader, **columns), data, valid, test, by, use, seed)
+            model = train_model(intake, recipes, folds=folds, **scoring)
     assert model.training
     if out is not None:
         model = replace(model, training=replace(model.training, model=str(out)))

@@ -133,11 +133,18 @@ class _Table:
         return kind
 
 
+def free_names(wanted: Sequence[str], taken: Collection[str]) -> list[str]:
+    names: list[str] = []
+    for name in wanted:
+        while named([*taken, *names], name):
+            name = f"rankloop_{name}"
+        names.append(name)
+    return names
+
+
 def _added_columns(add: Mapping[str, Values], taken: Collection[str], rows: int) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
-    for name, values in add.items():
-        while named([*taken, *columns], name):
-            name = f"rankloop_{name}"
+    for name, values in zip(free_names(list(add), taken), add.values(), strict=True):
         columns[name] = pl.Series(values)
         if len(columns[name]) != rows:
             raise InputError(

@@ -8,6 +8,7 @@ import click
 
 import rankloop as rl
 from rankloop.cli import options, output
+from rankloop.core.errors import InputError
 from rankloop.core.files import refuse_overwriting
 
 
@@ -20,7 +21,7 @@ def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], A
 
 
 @click.command("analyze")
-@click.argument("log", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("log", nargs=-1, required=True, type=options.LOCATION)
 @click.option("--control", metavar="NAME", help="The team or variant to compare the others with.")
 @_several("--ranker", "rankers", "NAME", "Compare only these teams or variants.")
 @click.option("--experiment", metavar="NAME", help="Which one, if the log holds several.")
@@ -66,6 +67,7 @@ def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], A
     help="The most candidates that survive.",
 )
 @click.option("--agreement", is_flag=True, help="Compare the two stages across all experiments.")
+@options.engine
 @options.report
 @options.as_json
 @options.seed
@@ -78,6 +80,8 @@ def command(
     team), or a table with a row per user (user_id, variant, metrics). Several are read as one.
     """
     refuse_overwriting(report, log)
+    if agreement and (settings["engine"] == "spark" or settings["master"]):
+        raise InputError("--agreement does not run on Spark. Leave out --engine and --master.")
     with output.progress_bars():
         result = (
             rl.agreement(log, metrics=settings["metrics"])

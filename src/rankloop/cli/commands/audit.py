@@ -11,10 +11,10 @@ from rankloop.core.files import refuse_overwriting
 
 
 @click.command("audit")
-@click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, required=True, type=options.LOCATION)
 @click.option(
     "--test",
-    type=click.Path(path_type=Path),
+    type=options.LOCATION,
     metavar="FILE",
     help="A second table, to check for shared queries and drift.",
 )
@@ -26,6 +26,7 @@ from rankloop.core.files import refuse_overwriting
 )
 @options.columns
 @click.option("--use", multiple=True, metavar="COLUMN", help="Read an id or text as a feature.")
+@options.engine
 @options.report
 @options.as_json
 @options.seed

@@ -13,7 +13,7 @@ _PATH = click.Path(path_type=Path)
 
 
 @click.command("evaluate")
-@click.argument("data", nargs=-1, type=_PATH)
+@click.argument("data", nargs=-1, type=options.LOCATION)
 @click.option("--model", multiple=True, type=_PATH, metavar="MODEL", help="A model's folder.")
 @click.option("--score", multiple=True, metavar="COLUMN", help="Rank by this, highest first.")
 @click.option("--position", multiple=True, metavar="COLUMN", help="Rank by this, lowest first.")
@@ -50,6 +50,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--features", type=_PATH, metavar="FILE", help="For a click log: features to join.")
 @options.columns
 @options.click_log
+@options.engine
 @options.report
 @options.as_json
 @click.option("--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random.")

@@ -1,6 +1,7 @@
 """`rankloop rank`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,11 +11,11 @@ from rankloop.cli import options, output
 
 @click.command("rank")
 @click.argument("model", type=click.Path(path_type=Path))
-@click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, required=True, type=options.LOCATION)
 @click.option(
     "--out",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.LOCATION,
     metavar="FILE",
     help="Where to write. Its suffix gives the format.",
 )
@@ -25,22 +26,15 @@ from rankloop.cli import options, output
     help="For a session log: the documents' text.",
 )
 @options.ids
+@options.engine
 @options.as_json
-def command(
-    model: Path,
-    data: tuple[Path, ...],
-    out: Path,
-    documents: Path | None,
-    query: str | None,
-    doc: str | None,
-    as_json: bool,
-) -> None:
+def command(model: Path, data: tuple[Path, ...], out: Path, as_json: bool, **settings: Any) -> None:
     """Score and order a table's rows with a model.
 
     Writes the rows in their own order, with `score` and `new_position` added. Labels are not
     needed.
     """
     with output.progress_bars():
-        ranked = rl.rank(model, list(data), out, query=query, doc=doc, documents=documents)
+        ranked = rl.rank(model, list(data), out, **settings)
     output.tell(ranked.inputs)
     output.show(ranked, as_json=as_json)

@@ -29,7 +29,7 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
 
 
 @click.command("train")
-@click.argument("data", nargs=-1, required=True, type=_PATH)
+@click.argument("data", nargs=-1, required=True, type=options.LOCATION)
 @click.option("--out", required=True, type=_PATH, metavar="MODEL", help="The folder to write.")
 @click.option("--force", is_flag=True, help="Replace the model in that folder.")
 @click.option("--features", type=_PATH, metavar="FILE", help="Features to join the labels to.")
@@ -37,7 +37,9 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
     "--documents", type=_PATH, metavar="FILE", help="For a session log: the documents' text."
 )
 @click.option("--valid", type=_PATH, metavar="FILE", help="Queries to stop, select and tune on.")
-@click.option("--test", type=_PATH, metavar="FILE", help="Queries to measure on, and never fit.")
+@click.option(
+    "--test", type=options.LOCATION, metavar="FILE", help="Queries to measure on, and never fit."
+)
 @click.option("--folds", type=int, metavar="K", help="Cross-validate, however large the table.")
 @click.option(
     "--ranker",
@@ -79,6 +81,7 @@ def _settings(ctx: click.Context, option: click.Parameter, given: tuple[str, ...
 @click.option(
     "--use", multiple=True, metavar="COLUMN", help="Keep a column that looks like a leak or an id."
 )
+@options.engine
 @options.report
 @options.as_json
 @options.seed

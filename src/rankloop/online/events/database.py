@@ -4,21 +4,33 @@ Users' text reaches it only as data or as a bound parameter. Names such as teams
 numbered first, so the SQL that is put together holds nothing but numbers.
 """
 
-import tempfile
-from collections.abc import Iterable, Iterator
+import glob
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from rankloop.core.errors import InputError
+from rankloop.core.scratch import scratch_folder
 
 MEMORY = "1200MB"
+_SORTED_AT_ONCE = 16_000_000
 
 
 class Database:
+    """`ShardedDatabase` runs the same SQL on each of many shards, so write for that.
+
+    Group and join only on what `gather` has brought together, and expect `frame` and `rows` to
+    give one shard's answer after another's. The other queries add the shards' answers up.
+    """
+
+    shards = 1
+
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.connection = connection
         self.scratch = scratch
@@ -34,7 +46,60 @@ class Database:
         return self.connection.execute(sql).fetchall()
 
     def count(self, source: str) -> int:
-        return int(self.rows(f"SELECT count(*) FROM {source}")[0][0])
+        return self.total(f"SELECT count(*) FROM {source}")
+
+    def total(self, sql: str) -> int:
+        """The sum of a query's one column."""
+        return sum(int(value or 0) for (value,) in self.rows(sql))
+
+    def sums(self, sql: str) -> dict[Any, list[Any]]:
+        """For each value of the first column, the sums of the others."""
+        sums: dict[Any, list[Any]] = {}
+        for key, *values in self.rows(sql):
+            earlier = sums.get(key, [0] * len(values))
+            sums[key] = [a + b for a, b in zip(earlier, values, strict=True)]
+        return sums
+
+    def counts(self, sql: str) -> dict[Any, int]:
+        return {key: count for key, (count,) in self.sums(sql).items()}
+
+    def tally(self, sql: str) -> pl.DataFrame:
+        """A query's distinct rows, with how often each occurs in a column `alike`."""
+        return self.frame(f"SELECT *, count(*) AS alike FROM ({sql}) GROUP BY ALL")
+
+    def gather(self, name: str, sql: str, *, by: str) -> None:
+        """Make `name`: a query's rows, where those with one value of `by` share a shard."""
+        self.run(f"CREATE VIEW {name} AS {sql}")
+
+    def attach(self, name: str, files: Sequence[Path], schema: pa.Schema) -> None:
+        """Make `name` of Parquet files. `schema` supplies the columns that some may lack."""
+        self.connection.from_arrow(schema.empty_table()).create(f"empty_{name}")
+        self.view_files(name, files, f"empty_{name}")
+
+    def view_files(self, name: str, files: Sequence[Path], empty: str) -> None:
+        source = f"FROM {empty}"
+        if files:
+            listed = self.bind(f"{name}_files", [glob.escape(str(file)) for file in files])
+            source += (
+                f" UNION ALL BY NAME FROM read_parquet({listed}, union_by_name = true, "
+                "hive_partitioning = false)"
+            )
+        self.run(f"CREATE VIEW {name} AS {source}")
+
+    def find_repeats(self, source: str, key: str, name: str) -> int:
+        """Make the table `name` of hashes that several rows' keys share, and count them.
+
+        Repeats are rare, so the exact and slow work can be kept to the rows with these hashes.
+        """
+        passes = self.count(source) // _SORTED_AT_ONCE + 1
+        every = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"
+        for part in range(passes):
+            # Sorting the hashes is several times faster than grouping them.
+            marks = np.sort(
+                self.frame(f"FROM ({every}) WHERE mark % {passes} = {part}")["mark"].to_numpy()
+            )
+            self.append(name, pl.DataFrame({"mark": marks[1:][marks[1:] == marks[:-1]]}))
+        return self.count(name)
 
     def bind(self, name: str, value: object) -> str:
         """An SQL expression that stands for `value`, also in a view."""
@@ -54,11 +119,12 @@ class Database:
 
 
 @contextmanager
-def scratch_database() -> Iterator[Database]:
-    with tempfile.TemporaryDirectory(prefix="rankloop-") as folder:
+def scratch_database(threads: int | None = None) -> Iterator[Database]:
+    with scratch_folder() as folder:
         config: dict[str, Any] = {
             "memory_limit": MEMORY,
-            "temp_directory": folder,
+            "temp_directory": str(folder),
+            **({"threads": threads} if threads else {}),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
@@ -66,7 +132,7 @@ def scratch_database() -> Iterator[Database]:
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
-                yield Database(connection, Path(folder))
+                yield Database(connection, folder)
             except (duckdb.IOException, duckdb.InvalidInputException) as error:
                 raise InputError(
                     f"The log could not be read: {str(error).splitlines()[0]} Restore or remove "

@@ -1,6 +1,5 @@
 """Event folders as tables in a database, ready to be added up for one stage of one experiment."""
 
-import glob
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from rankloop.online.events.store.parts import snapshot
 
 SIMULATED = "simulated-"
 """How the id of every simulated user starts."""
+_OWNER = "coalesce(search_key, user_key)"
 
 
 @dataclass(frozen=True)
@@ -32,44 +32,42 @@ def open_tables(db: Database, folders: Sequence[EventFolder]) -> None:
     """Make the views `searches` and `events`, of sealed parts and live segments alike."""
     # Events come first, so that one written meanwhile is not seen without its page.
     for table in ("events", "searches"):
-        # The empty table supplies the columns that older parts lack.
-        db.connection.register(f"no_{table}", SCHEMAS[table].empty_table())
-        db.run(f"CREATE TABLE empty_{table} AS FROM no_{table}")
-        source = f"FROM empty_{table}"
-        if parts := [part for folder in folders for part in snapshot(folder, table, db.scratch)]:
-            files = db.bind(f"{table}_parts", [glob.escape(str(part)) for part in parts])
-            source += (
-                f" UNION ALL BY NAME FROM read_parquet({files}, union_by_name = true, "
-                "hive_partitioning = false)"
-            )
-        db.run(f"CREATE VIEW {table} AS {source}")
+        parts = [part for folder in folders for part in snapshot(folder, table, db.scratch)]
+        db.attach(table, parts, SCHEMAS[table])
 
 
 class FolderLog:
-    """Makes the views `searches` and `acts`; after `select`, `pages`; after `join`, `hits`."""
+    """Makes the views `shown` and `acts`; after `select`, `pages`; after `join`, `hits`.
+
+    All are gathered by search, and events without a search by user.
+    """
 
     def __init__(self, db: Database, folders: Sequence[EventFolder]) -> None:
         self.db = db
         self.name = ", ".join(str(folder.path) for folder in folders)
         open_tables(db, folders)
+        unread = "teams, ranks, pinned, feature_names, features, texts"
+        db.gather("shown", f"SELECT * EXCLUDE ({unread}) FROM searches", by="search_id")
         self.kinds = self.distinct("kind", "events", "kinds of event")
-        db.run(f"""
-            CREATE VIEW sent AS SELECT event_id, search_id AS search_key, user_id AS user_key,
+        sent = f"""
+            SELECT event_id, search_id AS search_key, user_id AS user_key,
                 item_id AS item_key, {self.code("kind", self.kinds, "kinds")} AS kind,
                 CASE WHEN isfinite(value) THEN value WHEN value IS NOT NULL THEN 0 END AS amount,
                 epoch_us(time) AS time
-            FROM events
-        """)
-        order = "time, kind, search_key, item_key, amount"
-        self._has_repeats = repairs.deduplicate(db, "sent", "event_id", order, "acts") > 0
+            FROM events"""
+        db.gather("sent", sent, by="coalesce(event_id, search_key, user_key)")
+        order = "time, kind, search_key, item_key, amount, user_key"
+        self._has_repeats = repairs.deduplicate(db, "sent", "event_id", order, "once") > 0
+        db.gather("acts", "SELECT * EXCLUDE (event_id) FROM once", by=_OWNER)
 
     def distinct(self, expression: str, source: str, what: str) -> list[str]:
-        found = self.db.rows(
+        rows = self.db.rows(
             f"SELECT DISTINCT label FROM (SELECT {expression} AS label FROM {source}) "
             f"WHERE label IS NOT NULL LIMIT {MOST_LABELS + 1}"
         )
+        found = {label for (label,) in rows}
         check_label_count(self.name, what, len(found))
-        return sorted(label for (label,) in found)
+        return sorted(found)
 
     def code(self, expression: str, labels: Sequence[str], name: str) -> str:
         """SQL for the place of a text among `labels`, from 0."""
@@ -78,13 +76,13 @@ class FolderLog:
 
     def stages(self) -> dict[tuple[str | None, str], int]:
         """How many pages each experiment has in each of its stages."""
-        rows = self.db.rows("SELECT experiment, stage, count(*) FROM searches GROUP BY ALL")
-        return {(experiment, stage): pages for experiment, stage, pages in rows if stage}
+        counts = self.db.counts("SELECT (experiment, stage), count(*) FROM searches GROUP BY 1")
+        return {(name, stage): pages for (name, stage), pages in counts.items() if stage}
 
     def select(self, experiment: str | None, stage: str) -> None:
         chosen = f"CAST({self.db.bind('experiment', experiment)} AS VARCHAR)"
         self.db.run(f"""
-            CREATE VIEW pages AS FROM searches
+            CREATE VIEW pages AS FROM shown
             WHERE stage = {self.db.bind("stage", stage)}
                 AND experiment IS NOT DISTINCT FROM {chosen}
         """)
@@ -93,18 +91,19 @@ class FolderLog:
         """How many repeated events were dropped that concern the stage's pages or users."""
         if not self._has_repeats:
             return 0
-        return int(
-            self.db.rows("""
-                SELECT coalesce(sum(copies), 0) FROM (
-                    FROM acts_firsts SEMI JOIN pages ON search_key = search_id UNION ALL
-                    FROM acts_firsts SEMI JOIN pages ON user_key = user_id WHERE search_key IS NULL
-                )""")[0][0]
-        )
+        db = self.db
+        db.gather("repeated", "FROM once_firsts", by=_OWNER)
+        copies = "SELECT sum(copies) FROM repeated SEMI JOIN"
+        count = db.total(f"{copies} pages ON search_key = search_id")
+        if db.count("repeated WHERE search_key IS NULL"):
+            db.gather("visitors", "SELECT user_id FROM pages", by="user_id")
+            count += db.total(f"{copies} visitors ON user_key = user_id WHERE search_key IS NULL")
+        return count
 
     def is_simulated(self) -> bool:
         """Whether the stage has pages, and only simulated users saw them."""
         real = f"(FROM pages WHERE NOT starts_with(user_id, '{SIMULATED}') LIMIT 1)"
-        return self.db.count("(FROM pages LIMIT 1)") > self.db.count(real)
+        return not self.db.count(real) and self.db.count("(FROM pages LIMIT 1)") > 0
 
     def slices(self, by: str | None) -> tuple[str, list[str]]:
         """SQL for the number of a page's slice, and the slices' names."""
@@ -135,15 +134,19 @@ class FolderLog:
             orders = f"FROM acts WHERE {is_order}"
             clicks = f"""
                 SELECT search_key, item_key, acts.time, coalesce(user_key, user_id) AS user_key
-                FROM acts JOIN searches ON search_key = search_id
+                FROM acts JOIN shown ON search_key = search_id
                 WHERE {among("kind", click_codes(self.kinds))}"""
-            notes = [repairs.attribute_orders(db, orders, clicks, ["search_key"], window_seconds)]
-            source += " UNION ALL FROM attributed"
+            db.gather("clicked", clicks, by="user_key")
+            notes = [
+                repairs.attribute_orders(db, orders, "FROM clicked", ["search_key"], window_seconds)
+            ]
+            db.gather("placed", "FROM attributed", by="search_key")
+            source += " UNION ALL FROM placed"
         db.run(f"CREATE VIEW tied AS FROM {source}")
         reused = self._match(columns)
         db.run("CREATE VIEW hits AS FROM matches WHERE unmatched IS NULL")
         lost = "(FROM matches WHERE unmatched IS NOT NULL)"
-        orphans = db.count(lost) and db.count(f"{lost} ANTI JOIN searches ON unmatched = search_id")
+        orphans = db.count(lost) and db.count(f"{lost} ANTI JOIN shown ON unmatched = search_id")
         return Joined(db.count("matches"), orphans, db.count("pages"), reused, notes)
 
     def _match(self, columns: str) -> int:
@@ -162,12 +165,12 @@ class FolderLog:
                     FROM pages p RIGHT JOIN {acts} a ON p.search_id = a.search_key
                 )"""
 
-        paged = repairs.find_repeats(db, "pages", "search_id", "paged")
+        paged = db.find_repeats("pages", "search_id", "paged")
         is_paged = repairs.is_repeat("search_key", "paged") if paged else "false"
         # Pages are wide, so they must stream past the events and never be the side that is held.
         db.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         single = f"(SELECT *, NULL AS act FROM tied WHERE NOT {is_paged})"
-        db.run(f"CREATE TABLE matches AS {matched(single)}")
+        db.run(f"CREATE TABLE single_matches AS {matched(single)}")
         if paged:
             db.run(f"""
                 CREATE TABLE reused AS SELECT search_id AS search_key, count(*) AS pages FROM pages
@@ -175,8 +178,10 @@ class FolderLog:
                 GROUP BY 1 HAVING min(user_id) <> max(user_id);
                 CREATE TABLE paged_acts AS SELECT *, row_number() OVER () AS act
                 FROM tied ANTI JOIN reused USING (search_key) WHERE {is_paged};
-                INSERT INTO matches {matched("paged_acts")}
+                CREATE TABLE paged_matches AS {matched("paged_acts")}
                 QUALIFY row_number() OVER (PARTITION BY act ORDER BY stray, shown, "offset") = 1
             """)
         db.run("RESET disabled_optimizers")
-        return int(db.rows("SELECT coalesce(sum(pages), 0) FROM reused")[0][0]) if paged else 0
+        others = " UNION ALL FROM paged_matches" if paged else ""
+        db.run(f"CREATE VIEW matches AS FROM single_matches{others}")
+        return db.total("SELECT sum(pages) FROM reused") if paged else 0

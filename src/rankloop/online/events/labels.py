@@ -39,6 +39,19 @@ class Labels:
         """By code, each in its most usual spelling."""
         return [max(sorted(seen), key=seen.__getitem__) for seen in self._spellings.values()]
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self._spellings)
+
+    def forget_counts(self) -> None:
+        self._spellings = {k: Counter(dict.fromkeys(s, 0)) for k, s in self._spellings.items()}
+
+    def absorb(self, other: "Labels", source: str) -> None:
+        """Add what another has seen, as if its cells had come after these."""
+        for key, seen in other._spellings.items():
+            self._spellings.setdefault(key, Counter()).update(seen)
+        check_label_count(source, self._what, len(self._spellings))
+
     def encode(self, cells: pl.Series, source: str) -> pl.Series:
         # Comparing with each of the last batch's few cells is several times faster than hashing.
         matches = {cell: cells == cell for cell in self._few}

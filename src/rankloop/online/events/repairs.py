@@ -2,28 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import polars as pl
-
 from rankloop.online.events.database import Database
-
-_SORTED_AT_ONCE = 16_000_000
-
-
-def find_repeats(db: Database, source: str, key: str, name: str) -> int:
-    """Make the table `name` of hashes that several rows' keys share, and count them.
-
-    Repeats are rare, so the exact and slow work can be kept to the rows with these hashes.
-    """
-    passes = db.count(source) // _SORTED_AT_ONCE + 1
-    every = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"
-    for part in range(passes):
-        # Sorting the hashes is several times faster than grouping them.
-        marks = np.sort(
-            db.frame(f"FROM ({every}) WHERE mark % {passes} = {part}")["mark"].to_numpy()
-        )
-        db.append(name, pl.DataFrame({"mark": marks[1:][marks[1:] == marks[:-1]]}))
-    return db.count(name)
 
 
 def is_repeat(key: str, name: str) -> str:
@@ -31,8 +10,11 @@ def is_repeat(key: str, name: str) -> str:
 
 
 def deduplicate(db: Database, source: str, key: str, order: str, name: str) -> int:
-    """Make the view `name` with the first row for each key. Returns how many rows that drops."""
-    if not find_repeats(db, source, key, f"{name}_marks"):
+    """Make the view `name` with the first row for each key. Returns how many rows that drops.
+
+    The rows of one key must share a shard.
+    """
+    if not db.find_repeats(source, key, f"{name}_marks"):
         db.run(f"CREATE VIEW {name} AS FROM {source}")
         return 0
     repeated = is_repeat(key, f"{name}_marks")
@@ -43,7 +25,7 @@ def deduplicate(db: Database, source: str, key: str, order: str, name: str) -> i
         CREATE VIEW {name} AS
         FROM {source} WHERE NOT {repeated} UNION ALL SELECT * EXCLUDE (copies) FROM {name}_firsts
     """)
-    return int(db.rows(f"SELECT sum(copies) FROM {name}_firsts")[0][0])
+    return db.total(f"SELECT sum(copies) FROM {name}_firsts")
 
 
 def attribute_orders(
@@ -51,7 +33,7 @@ def attribute_orders(
 ) -> str:
     """Make the table `attributed`: orders with the `carried` columns of their last click.
 
-    Returns a note of how many found a click.
+    A user's orders and clicks must share a shard. Returns a note of how many found a click.
     """
     taken = ", ".join(f"c.{column} AS {column}" for column in carried)
     # Clicks at the same instant are told apart by a hash, since a file's order may favour a team.
@@ -61,7 +43,8 @@ def attribute_orders(
         WITH clicks AS (
             FROM ({clicks}) SEMI JOIN orders USING (user_key, item_key) WHERE time IS NOT NULL
             QUALIFY row_number() OVER (
-                PARTITION BY user_key, item_key, time ORDER BY hash(search_key, user_key)
+                PARTITION BY user_key, item_key, time
+                ORDER BY hash(search_key, user_key), hash(user_key, time, {", ".join(carried)})
             ) = 1
         )
         SELECT o.* REPLACE ({taken}) FROM orders o ASOF JOIN clicks c

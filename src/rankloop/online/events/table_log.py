@@ -1,21 +1,19 @@
-"""Flat tables and UBI exports as the table `raw` in a database, read a batch at a time.
+"""Flat tables and UBI exports as the rows of the table `raw`, a batch at a time.
 
 Ids become 64-bit hashes, and names become codes. Among ten million ids, the chance that any two
 share a hash is 3 in a million.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 from itertools import chain
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
-from rankloop.core.progress import track
-from rankloop.online.events.database import Database
 from rankloop.online.events.labels import Labels
 from rankloop.online.events.roles import (
     ROLES_OF_TABLES,
@@ -29,7 +27,8 @@ from rankloop.online.events.roles import (
 from rankloop.readers.cells import MISSING, as_text, not_numbers, numbers_of
 from rankloop.readers.columns import is_id, plain, why_not_a_feature
 from rankloop.readers.loaded import Loaded, first_true
-from rankloop.readers.tables import Source, name_of, read_batches
+from rankloop.readers.splits import Tables
+from rankloop.readers.tables import read_batches
 from rankloop.readers.times import Clock
 
 _IDS = ("user", "client", "search", "item", "event_id")
@@ -41,25 +40,37 @@ _NO_VARIANT = frozenset(MISSING) - {"none"}
 _TIMES = frozenset(map(plain, USUAL_NAMES["time"]))
 
 
+class _Clock(Clock):
+    @property
+    def orders(self) -> tuple[str, ...]:
+        """Of day first and month first, those that no cell has ruled out."""
+        return tuple(self._orders)
+
+    def absorb(self, other: Self) -> None:
+        self._unreadable = self._unreadable or other._unreadable
+        self._ambiguous = self._ambiguous or other._ambiguous
+        if len(other._orders) < len(self._orders):
+            self._orders = other._orders
+
+
 class TableLog:
     """`layout` is `interleaving`, or for A/B a row per `events` or per `users`.
 
-    `metrics` says which columns of an A/B table must be read as numbers. None is all that can be.
+    `metrics` are the plain names of an A/B table's columns of numbers. None is all that can be.
     """
 
     def __init__(
         self,
-        db: Database,
-        sources: Sequence[Source],
+        tables: Tables,
         given: Mapping[str, str],
         *,
         stage: str | None,
         per_event: bool,
-        metrics: Callable[[str], bool] | None,
+        metrics: Collection[str] | None,
     ) -> None:
-        self.db, self.given, self._wanted = db, given, metrics
-        self.name = ", ".join(map(name_of, sources))
-        heads = [next(read_batches(source, text=lambda name: False)) for source in sources]
+        self.given, self._wanted = given, metrics
+        self.name = ", ".join(tables.names)
+        heads = [next(read_batches(source, text=lambda name: False)) for source in tables.openings]
         self.names = list(
             dict.fromkeys(c for head in heads for c in _unwrapped(head).frame.columns)
         )
@@ -74,7 +85,8 @@ class TableLog:
             "experiment": Labels("experiments"),
             "by": Labels("values to split by", frozenset({""})),
         }
-        self.clock = Clock()
+        self.clock = _Clock()
+        self.rows = 0
         self.roles: dict[str, str] = {}
         self.numbers: list[str] = []
         """The A/B table's columns of numbers, stored as `number_0` and so on."""
@@ -84,7 +96,15 @@ class TableLog:
         """An interleaving table's columns of numbers that could be its rewards."""
         if self.layout == "interleaving" and not self.ubi:
             self._find_amounts(_unwrapped(heads[0]).frame)
-        self._read(sources, heads)
+        self._heads = [dict(head.frame.schema) for head in heads]
+        self._roles_of: dict[tuple[str, ...], dict[str, str]] = {}
+        roles = ROLES_OF_TABLES[self.layout]
+        if unused := [role for role in self.given if role not in roles]:
+            remedy = "Add --per-event" if self.layout == "users" else "Leave it out"
+            raise InputError(f"--{unused[0]} does not apply to a table like {self.name}. {remedy}.")
+        numeric = {*USUAL_NAMES["reward"], *USUAL_NAMES["position"], self.given.get("reward", "")}
+        named = chain(*(USUAL_NAMES[role] for role in roles), self.given.values())
+        self._words = set(map(plain, named)) - set(map(plain, numeric))
 
     def _find_amounts(self, head: pl.DataFrame) -> None:
         found = find_roles(self.names, ROLES_OF_TABLES[self.layout], self.given, self.name)
@@ -95,38 +115,52 @@ class TableLog:
         if tallies and "reward" not in {*found, *self.given}:
             self.given = {**self.given, "reward": tallies[0]}
 
-    def _read(self, sources: Sequence[Source], heads: Sequence[Loaded]) -> None:
-        roles = ROLES_OF_TABLES[self.layout]
-        if unused := [role for role in self.given if role not in roles]:
-            remedy = "Add --per-event" if self.layout == "users" else "Leave it out"
-            raise InputError(f"--{unused[0]} does not apply to a table like {self.name}. {remedy}.")
-        roles_of = cache(lambda names: find_roles(names, roles, self.given, self.name))
-        with track("Reading the log"):
-            for batch in _ahead(chain.from_iterable(map(self._batches, sources, heads))):
-                found = roles_of(tuple(batch.frame.columns))
-                self.roles = found | self.roles
-                self.names += [name for name in batch.frame.columns if name not in self.names]
-                self.notes += [note for note in batch.notes if note not in self.notes]
-                if columns := self._columns(batch, found):
-                    self.db.append("raw", pl.DataFrame(columns))
+    def is_text(self, table: int, name: str) -> bool:
+        kind = self._heads[table].get(name)
+        if kind is not None and kind.is_temporal():
+            return False
+        is_word = plain(name.removeprefix("_source.")) in self._words
+        return is_word or is_id(name) or kind == pl.String
+
+    def encode(self, batch: Loaded) -> pl.DataFrame:
+        """A batch's rows for `raw`."""
+        batch = _unwrapped(batch)
+        names, roles = tuple(batch.frame.columns), ROLES_OF_TABLES[self.layout]
+        if names not in self._roles_of:
+            self._roles_of[names] = find_roles(names, roles, self.given, self.name)
+        self.roles = self._roles_of[names] | self.roles
+        self.names += [name for name in names if name not in self.names]
+        self.notes += [note for note in batch.notes if note not in self.notes]
+        frame = pl.DataFrame(self._columns(batch, self._roles_of[names]))
+        self.rows += len(frame)
+        return frame
+
+    def require_roles(self) -> None:
         needed = ["team" if self.stage == "interleaving" else "variant", "user"]
         require_roles(self.names, self.roles, needed, self.given, self.name)
 
-    def _batches(self, source: Source, head: Loaded) -> Iterator[Loaded]:
-        typed = {column.name for column in head.frame if column.dtype != pl.String}
-        dated = {column.name for column in head.frame if column.dtype.is_temporal()}
-        usual = [USUAL_NAMES[role] for role in ROLES_OF_TABLES[self.layout]]
-        numeric = {*USUAL_NAMES["reward"], *USUAL_NAMES["position"], self.given.get("reward", "")}
-        words = set(map(plain, chain(*usual, self.given.values()))) - set(map(plain, numeric))
+    @property
+    def coding(self) -> object:
+        """What rows that are encoded apart must agree on."""
+        return [each.keys for each in self.labels.values()], self.numbers, self.clock.orders
 
-        def is_text(name: str) -> bool:
-            if name in dated:
-                return False
-            if plain(name.removeprefix("_source.")) in words or is_id(name):
-                return True
-            return name in head.frame.columns and name not in typed
+    def without_counts(self) -> Self:
+        fresh = deepcopy(self)
+        fresh.rows = 0
+        for labels in fresh.labels.values():
+            labels.forget_counts()
+        return fresh
 
-        return map(_unwrapped, read_batches(source, text=is_text))
+    def absorb(self, other: Self) -> None:
+        """Add what a copy has found, as if its batches had come after these."""
+        self.rows += other.rows
+        self.roles = other.roles | self.roles
+        self.names = list(dict.fromkeys(self.names + other.names))
+        self.notes = list(dict.fromkeys(self.notes + other.notes))
+        self.numbers = list(dict.fromkeys(self.numbers + other.numbers))
+        self.clock.absorb(other.clock)
+        for role, labels in self.labels.items():
+            labels.absorb(other.labels[role], self.name)
 
     def _columns(self, batch: Loaded, found: Mapping[str, str]) -> dict[str, pl.Series]:
         frame, columns = batch.frame, {}
@@ -169,20 +203,11 @@ class TableLog:
                 skipped = self.ubi or name in taken or not _may_be_metric(name)
                 is_number = name in self.numbers or (not skipped and _holds_numbers(column))
             else:
-                is_number = self._wanted(name)
+                is_number = plain(name) in self._wanted
             if is_number:
                 self.numbers += [name] * (name not in self.numbers)
                 columns[f"number_{self.numbers.index(name)}"] = _finite(batch, name)
         return columns
-
-
-def _ahead(batches: Iterator[Loaded]) -> Iterator[Loaded]:
-    """Read the next batch while this one is stored."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
 
 
 def _unwrapped(batch: Loaded) -> Loaded:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from rankloop.core.arrays import Floats, Mask
+from rankloop.online.experiments.counted import Counted, PerUser
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import Look, g_test, t_test
 from rankloop.online.experiments.preference import OUTLYING, cap
@@ -24,42 +25,66 @@ class Arm:
     """Makes the metric a ratio of totals, such as clicks per search."""
     covariates: Floats | None = None
     """Something measured before the test, whose noise is taken out (CUPED)."""
+    users: Floats | None = None
+    """How many users have these very values, where it is not one each."""
+
+    @property
+    def counts(self) -> Floats:
+        return Counted.of(self.values, self.users).users
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum())
 
     def only(self, kept: Mask) -> "Arm":
-        extras = (self.denominators, self.covariates)
+        extras = (self.denominators, self.covariates, self.users)
         return Arm(self.values[kept], *(None if extra is None else extra[kept] for extra in extras))
 
 
 def user_values(control: Arm, treatment: Arm) -> tuple[Floats, Floats]:
     """Values whose means are the metric, and whose variances are the metric's."""
-    first, second = (_linear(arm.values, arm.denominators) for arm in (control, treatment))
+    first, second = (
+        _linear(arm.values, arm.denominators, arm.counts) for arm in (control, treatment)
+    )
     if control.covariates is None or treatment.covariates is None:
         return first, second
     covariates = np.concatenate([control.covariates, treatment.covariates])
-    known = covariates[~np.isnan(covariates)]
-    if not len(first) or not len(second) or not len(known) or not np.ptp(known):
+    users, has_past = np.concatenate([control.counts, treatment.counts]), ~np.isnan(covariates)
+    known = Counted(covariates[has_past], users[has_past])
+    if not len(first) or not len(second) or not len(known) or not np.ptp(known.values):
         return first, second
     denominators = None
     if control.denominators is not None and treatment.denominators is not None:
         denominators = np.concatenate([control.denominators, treatment.denominators])
-    pooled = _linear(np.concatenate([control.values, treatment.values]), denominators)
+    pooled = _linear(np.concatenate([control.values, treatment.values]), denominators, users)
     # A new user has no past, and is left as they are.
     centred = np.nan_to_num(covariates - known.mean())
-    noise = centred * (centred @ pooled) / (centred @ centred)
+    noise = centred * (users * centred @ pooled) / (users * centred @ centred)
     return first - noise[: len(first)], second - noise[len(first) :]
 
 
-def _linear(values: Floats, denominators: Floats | None) -> Floats:
+def counted_values(control: Arm, treatment: Arm) -> tuple[Counted, Counted]:
+    """`user_values`, with how many users have each."""
+    first, second = user_values(control, treatment)
+    return (
+        Counted(first, control.counts[: len(first)]),
+        Counted(second, treatment.counts[: len(second)]),
+    )
+
+
+def _linear(values: Floats, denominators: Floats | None, users: Floats) -> Floats:
     """The delta method. With nothing to divide by, there are no values."""
     if denominators is None:
         return values
-    if not denominators.sum():
+    below = Counted(denominators, users)
+    if not below.sum():
         return values[:0]
-    ratio = values.sum() / denominators.sum()
-    return ratio + (values - ratio * denominators) / denominators.mean()
+    ratio = Counted(values, users).sum() / below.sum()
+    return ratio + (values - ratio * denominators) / below.mean()
 
 
-def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
+def compare_arms(control: PerUser, treatment: PerUser, look: Look) -> Effect:
+    control, treatment = Counted.of(control), Counted.of(treatment)
     sizes = np.array([len(control), len(treatment)])
     users = int(sizes.sum())
     if not sizes.all():
@@ -69,7 +94,7 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
     if sizes.min() < 2:
         return Effect(users, *means, difference, note="an arm has only one user")
     # Constants such as 0.1 leave a variance of rounding errors.
-    if max(np.ptp(control), np.ptp(treatment)) <= 1e-13 * max(map(abs, means)):
+    if max(np.ptp(control.values), np.ptp(treatment.values)) <= 1e-13 * max(map(abs, means)):
         return Effect(users, *means, difference, note=NO_VARIANCE)
     variances = np.array([control.var(ddof=1), treatment.var(ddof=1)])
     parts = variances / sizes
@@ -89,12 +114,13 @@ def compare_arms(control: Floats, treatment: Floats, look: Look) -> Effect:
     return Effect(users, *means, difference, *span, p_value, note, error, evidence, look, freedom)
 
 
-def binary_tests(control: Floats, treatment: Floats) -> tuple[float | None, float | None]:
+def binary_tests(control: Counted, treatment: Counted) -> tuple[float | None, float | None]:
     """The p-values of the G-test and of the pooled z-test, if the metric is a yes or a no."""
-    both = np.concatenate([control, treatment])
+    both = np.concatenate([control.values, treatment.values])
     if not ((both == 0) | (both == 1)).all():
         return None, None
-    error = math.sqrt(both.var() * (1 / len(control) + 1 / len(treatment)))
+    rate = (control.sum() + treatment.sum()) / (len(control) + len(treatment))
+    error = math.sqrt(rate * (1 - rate) * (1 / len(control) + 1 / len(treatment)))
     z = abs(treatment.mean() - control.mean()) / error
     table = [[arm.sum(), len(arm) - arm.sum()] for arm in (control, treatment)]
     return g_test(table)[1], 2 * float(special.ndtr(-z))
@@ -103,18 +129,19 @@ def binary_tests(control: Floats, treatment: Floats) -> tuple[float | None, floa
 def far_out(control: Arm, treatment: Arm) -> Mask:
     """Which users of both arms lie far beyond all others. The limit does not see the arms."""
     arms = control, treatment
-    far = np.zeros(len(control.values) + len(treatment.values), bool)
+    users = np.concatenate([control.counts, treatment.counts])
+    far = np.zeros(len(users), bool)
     for field in ("values", "denominators"):
         if getattr(control, field) is not None:
             sizes: Floats = np.abs(np.concatenate([getattr(arm, field) for arm in arms]))
-            far |= sizes > OUTLYING * cap(sizes)
+            far |= sizes > OUTLYING * cap(Counted(sizes, users))
     return far
 
 
 def without_outliers(control: Arm, treatment: Arm) -> tuple[int, Arm, Arm]:
     """How many outliers there are, and the arms without them. Many are a finding, and stay."""
-    far = far_out(control, treatment)
-    if not 0 < far.sum() <= max(5, len(far) / 1000):
+    first, second = np.split(far_out(control, treatment), [len(control.values)])
+    count = control.only(first).size + treatment.only(second).size
+    if not 0 < count <= max(5, (control.size + treatment.size) / 1000):
         return 0, control, treatment
-    first, second = np.split(~far, [len(control.values)])
-    return int(far.sum()), control.only(first), treatment.only(second)
+    return count, control.only(~first), treatment.only(~second)

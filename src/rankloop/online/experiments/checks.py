@@ -9,6 +9,7 @@ from scipy import special
 from rankloop.core.arrays import Floats
 from rankloop.core.errors import quoted
 from rankloop.core.words import counted
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import g_test
 from rankloop.online.experiments.preference import OUTLYING, cap
@@ -90,7 +91,7 @@ def two_arms(count: int, users: int) -> Check:
     return left_out("users_in_two_arms", count, "user", why, clean)
 
 
-def robot_limit(activity: Floats) -> float:
+def robot_limit(activity: Counted) -> float:
     """More events than this are not a person's. The rule sees neither teams nor arms."""
     return max(OUTLYING * cap(activity), 1000.0)
 
@@ -100,14 +101,15 @@ def robots(count: int, limit: float) -> Check:
     return left_out("robots", count, "user", why, "No user is active enough to be a robot.")
 
 
-def never_shown(strays: Floats, events: Floats) -> Check:
+def never_shown(strays: Counted, events: Floats) -> Check:
     """From each user's counts, so that one user's faulty client cannot void a test."""
-    total, users = int(strays.sum()), np.count_nonzero(strays)
+    total, users = int(strays.sum()), strays.users[strays.values > 0].sum()
     if not total:
         return Check(
             "never_shown", True, "Every engagement is with an item that was shown.", count=0
         )
-    share = float(np.mean(strays[events > 0] / events[events > 0]))
+    active = events > 0
+    share = Counted(strays.values[active] / events[active], strays.users[active]).mean()
     message = (
         f"{counted(total, 'event')} ({share:.1%} of the average user's) name an item that their "
         "search did not show. Check that the pages logged are the pages displayed."

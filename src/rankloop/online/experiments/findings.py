@@ -1,11 +1,14 @@
 """What the analysis of either stage finds, before decisions are made."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from rankloop.online.events.database import Database
 from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.decisions import Trial
 from rankloop.online.experiments.result import Details
 
@@ -25,11 +28,28 @@ class Findings:
     notes: Sequence[str] = ()
 
 
-def span_of(users: pl.DataFrame) -> tuple[int, int] | None:
+def headcount(totals: pl.DataFrame) -> int:
+    """How many users are behind rows of `Database.tally`."""
+    return int(totals["alike"].sum())
+
+
+def counted_column(totals: pl.DataFrame, name: str) -> Counted:
+    return Counted(*(totals[each].cast(pl.Float64).to_numpy() for each in (name, "alike")))
+
+
+def span_of(db: Database, users: str) -> tuple[int, int] | None:
     """When the test began and ended. A few users' wrong clocks do not stretch it."""
-    first = users["first"].quantile(0.001, "higher")
-    last = users["last"].quantile(0.999, "lower")
-    return None if first is None or last is None else (int(first), int(last))
+    count = db.count(f"{users} AND first IS NOT NULL")
+    if not count:
+        return None
+    skipped = math.ceil((count - 1) * 0.001)
+    # Users are dealt to shards by a hash, so none holds twice its share of the earliest.
+    enough = 2 * skipped // db.shards + 1000
+    times = db.frame(f"""
+        SELECT unnest(min(first, {enough})) AS first, unnest(max(last, {enough})) AS last
+        FROM {users}
+    """).drop_nulls()
+    return times["first"].sort()[skipped], times["last"].sort(descending=True)[skipped]
 
 
 def slice_name(slices: Sequence[str], code: int | None) -> str:

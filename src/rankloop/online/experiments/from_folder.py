@@ -1,5 +1,6 @@
 """Staging one stage of one experiment from rankloop's own event folders."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -16,6 +17,9 @@ from rankloop.online.experiments.experiment import Experiment
 from rankloop.online.experiments.lineup import choose_lineup
 from rankloop.online.experiments.settings import Settings
 from rankloop.online.experiments.totals import Staged, sampled, sampling_step
+
+# A page's blind credit is rounded to this fraction, so that many users have the same total.
+_GRID = 256
 
 
 def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settings) -> Staged:
@@ -114,19 +118,23 @@ def _choose_stage(
 def _stage_credit(db: Database, weight: str, slots: Sequence[str], step: int) -> None:
     each = list(enumerate(slots))
     blind = ", ".join(
-        f"list_sum(list_transform(credits, lambda c, i: c[slot_{n}] / (i + skipped))) AS credit_{n}"
+        f"round(list_sum(list_transform(credits, lambda c, i: c[slot_{n}] / (i + skipped))) "
+        f"* {_GRID}) / {_GRID} AS credit_{n}"
         for n, _ in each
     )
+    rewarded = f"SELECT *, coalesce({weight}, 0) * coalesce(amount, 1) AS reward FROM hits"
+    db.gather("engagements", rewarded, by="user_key")
     db.run(f"""
-        CREATE VIEW engagements AS
-        SELECT *, coalesce({weight}, 0) * coalesce(amount, 1) AS reward FROM hits;
-        CREATE TABLE showings AS SELECT * EXCLUDE (credits), {blind},
+        CREATE TABLE page_credits AS SELECT * EXCLUDE (credits), {blind},
             CASE WHEN {sampled(step)} THEN credits END AS kept
         FROM (
             SELECT user_id AS user_key, "offset" AS skipped, credits,
                 {", ".join(f"{slot} AS slot_{n}" for n, slot in each)}
             FROM pages
-        );
+        )
+    """)
+    db.gather("showings", "FROM page_credits", by="user_key")
+    db.run(f"""
         CREATE VIEW places AS SELECT user_key, position,
             {", ".join(f"credit[slot_{n}] AS credit_{n}" for n, _ in each)}
         FROM (
@@ -146,35 +154,35 @@ def _stage_arms(
             [search_id, user_id, variant] AS visit
         FROM pages WHERE arm IS NOT NULL
     """)
-    repairs.deduplicate(db, "visits", "visit", "time", "exposures")
+    repairs.deduplicate(db, "visits", "visit", "time, slice", "first_visits")
+    db.gather("exposures", "SELECT * EXCLUDE (visit) FROM first_visits", by="user_key")
     looks_back = "before" in " ".join([*settings.covariates, *settings.metrics]).lower()
     elsewhere = """
         UNION ALL SELECT user_id, acts.time, false, kind, amount, false FROM acts JOIN (
-            SELECT search_id, min(user_id) AS user_id FROM searches
+            SELECT search_id, min(user_id) AS user_id FROM shown
             ANTI JOIN pages USING (search_id) GROUP BY 1
         ) ON search_key = search_id"""
     # After the end both arms get one ranker, so further outcomes would only wear the result down.
     in_time = f"time <= {round(ended.timestamp() * 1e6)}" if ended else "true"
-    db.run(f"""
-        CREATE VIEW outcomes AS
+    outcomes = f"""
         SELECT user_key, time, true AS in_test, kind, amount, stray FROM hits
         UNION ALL SELECT user_key, time, NULL, kind, amount, false FROM acts
-        WHERE search_key IS NULL AND {in_time} {elsewhere if looks_back else ""}
-    """)
+        WHERE search_key IS NULL AND {in_time} {elsewhere if looks_back else ""}"""
+    db.gather("outcomes", outcomes, by="user_key")
 
 
 def _failures(db: Database, rankers: Sequence[str], is_ab: bool, pages: int) -> Check:
     sql = "SELECT name, count(*) FROM (SELECT unnest(failed) AS name FROM pages) GROUP BY 1"
-    named = dict(db.rows(sql))
+    named = db.counts(sql)
     failed = {name: named.get(name, 0) for name in rankers}
     searches = dict.fromkeys(rankers, pages)
     if is_ab:
-        rows = db.rows("""
+        sums = db.sums("""
             SELECT variant, count(*), count(*) FILTER (
                 len(items) = 0 AND "offset" = 0 AND coalesce(len(failed), 0) = 0
             ) FROM pages GROUP BY 1
         """)
-        rows = [row for row in rows if row[0] in failed]
+        rows = [(arm, *sums[arm]) for arm in failed if arm in sums]
         # Some queries have no results in any arm. Only the excess is the ranker's doing.
         usual = min((empty / shown for _, shown, empty in rows), default=0)
         for arm, shown, empty in rows:
@@ -185,12 +193,14 @@ def _failures(db: Database, rankers: Sequence[str], is_ab: bool, pages: int) -> 
 
 
 def _changed_models(db: Database) -> list[Check]:
-    changed = db.rows("""
-        SELECT entry.key FROM (
+    versions = set(
+        db.rows("""
+        SELECT DISTINCT entry.key, entry.value FROM (
             SELECT unnest(map_entries(models)) AS entry
             FROM (SELECT DISTINCT models FROM pages WHERE models IS NOT NULL)
-        ) GROUP BY 1 HAVING min(entry.value) <> max(entry.value) ORDER BY 1
+        ) WHERE entry.value IS NOT NULL
     """)
-    names = [name for (name,) in changed]
+    )
+    names = sorted(name for name, count in Counter(n for n, _ in versions).items() if count > 1)
     message = f"The model behind {quoted(names)} changed in this stage: the result is of the mix."
     return [Check("model_versions", False, message)] if names else []

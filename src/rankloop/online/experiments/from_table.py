@@ -1,7 +1,5 @@
 """Staging a flat table or a UBI export."""
 
-from collections.abc import Callable, Sequence
-
 from rankloop.core.errors import InputError, quoted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database
@@ -11,6 +9,7 @@ from rankloop.online.events.kinds import (
     weights_of,
 )
 from rankloop.online.events.table_log import TableLog
+from rankloop.online.events.table_reading import load_log
 from rankloop.online.experiments import checks
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.lineup import choose_lineup, find_label, stray_labels
@@ -24,7 +23,7 @@ from rankloop.online.experiments.table_views import (
 )
 from rankloop.online.experiments.totals import Staged, sampling_step
 from rankloop.readers.columns import plain
-from rankloop.readers.tables import Source
+from rankloop.readers.splits import Tables
 
 _COLUMNS = {
     **dict.fromkeys(("user_key", "client_key", "search_key", "item_key"), "UBIGINT"),
@@ -33,16 +32,16 @@ _COLUMNS = {
 }
 
 
-def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) -> Staged:
+def stage_tables(db: Database, tables: Tables, settings: Settings) -> Staged:
     given = {**settings.columns, **({"by": settings.by} if settings.by else {})}
     log = TableLog(
-        db,
-        sources,
+        tables,
         given,
         stage=settings.stage,
         per_event=settings.per_event,
         metrics=_mentioned(settings),
     )
+    log = load_log(db, log, tables)
     is_ab = log.stage == "ab"
     if not is_ab and (settings.metrics or settings.guardrails or settings.covariates):
         raise InputError(
@@ -90,19 +89,18 @@ def stage_tables(db: Database, sources: Sequence[Source], settings: Settings) ->
         weights=weights,
         numbers=log.numbers,
         other_columns=[] if log.ubi else [c for c in log.names if c not in taken],
-        one_user_in=sampling_step(db.count("raw")),
+        one_user_in=sampling_step(log.rows),
         has_searches="search" in log.roles,
     )
 
 
-def _mentioned(settings: Settings) -> Callable[[str], bool] | None:
-    """Whether the settings may mean a column. None if they name no metric, and so mean all."""
+def _mentioned(settings: Settings) -> set[str] | None:
+    """The columns that the settings may mean. None if they name no metric, and so mean all."""
     if not settings.metrics:
         return None
     specs = [*settings.metrics, *settings.guardrails, *settings.covariates]
     sides = [side for spec in specs for side in (spec, *spec.split("="))]
-    names = {plain(name) for side in sides for name in (side, *side.split("/"))}
-    return lambda column: plain(column) in names
+    return {plain(name) for side in sides for name in (side, *side.split("/"))}
 
 
 def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
@@ -110,21 +108,23 @@ def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
     present = set(db.connection.table("raw").columns)
     absent = [f", CAST(NULL AS {kind}) AS {c}" for c, kind in _COLUMNS.items() if c not in present]
     time = "CAST(NULL AS BIGINT)" if log.clock.problem else log.clock.column
-    user, owners = "user_key", ""
+    db.run(f"CREATE VIEW filled AS SELECT *{''.join(absent)} FROM raw")
+    user, source = "user_key", "filled"
     if log.ubi and "client_key" in present:
         # Someone who signs in later is still one person.
-        user, owners = (
-            "coalesce(user_key, owner, client_key)",
-            "LEFT JOIN owners USING (client_key)",
-        )
+        db.gather("by_client", "FROM filled", by="coalesce(client_key, user_key)")
+        user = "coalesce(user_key, owner, client_key)"
+        source = """by_client LEFT JOIN (
+            SELECT client_key, min(user_key) AS owner FROM by_client
+            GROUP BY 1 HAVING min(user_key) = max(user_key)
+        ) USING (client_key)"""
     db.run(f"""
-        CREATE VIEW filled AS SELECT *{"".join(absent)} FROM raw;
-        CREATE VIEW owners AS SELECT client_key, min(user_key) AS owner FROM filled
-        GROUP BY 1 HAVING min(user_key) = max(user_key);
-        CREATE VIEW named AS SELECT filled.* REPLACE ({user} AS user_key, {time} AS time)
-        FROM filled {owners} WHERE {_in_experiment(log, settings)};
-        CREATE VIEW known AS FROM named WHERE user_key IS NOT NULL
+        CREATE VIEW named AS SELECT * REPLACE ({user} AS user_key, {time} AS time)
+        FROM {source} WHERE {_in_experiment(log, settings)}
     """)
+    has_ids = "event_id_key" in present
+    key = "coalesce(event_id_key, user_key)" if has_ids else "user_key"
+    db.gather("known", "FROM named WHERE user_key IS NOT NULL", by=key)
     filled = "coalesce(team_code, variant_code, kind_code) IS NOT NULL"
     userless = db.count(f"named WHERE user_key IS NULL AND {filled}")
     found = [checks.left_out("user_ids", userless, "row", "with no user", "")] if userless else []
@@ -134,11 +134,13 @@ def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
     if log.layout == "users":
         copies = repairs.deduplicate(db, "known", "copy_key", "place", "acts")
         return [checks.left_out("duplicates", copies, "exact copy", "", "No row repeats."), *found]
-    if "event_id_key" not in present:
+    if not has_ids:
         db.run("CREATE VIEW acts AS FROM known")
         return found
     order = "time, hash(user_key, search_key, item_key, kind_code, team_code, amount)"
-    copies = repairs.deduplicate(db, "known", "event_id_key", order, "acts")
+    order += ", variant_code, by_code, position"
+    copies = repairs.deduplicate(db, "known", "event_id_key", order, "once")
+    db.gather("acts", "FROM once", by="user_key")
     return [checks.duplicates(copies), *found]
 
 
@@ -161,7 +163,7 @@ def _lineup(
 ) -> tuple[list[str], list[int], list[str], list[Check]]:
     """The rankers and their codes, with notes and checks."""
     names = log.labels[noun].names
-    counts = dict(db.rows(f"SELECT {noun}_code, count(*) FROM acts GROUP BY 1"))
+    counts = db.counts(f"SELECT {noun}_code, count(*) FROM acts GROUP BY 1")
     if not counts:
         raise InputError(f"{log.name} has no row with a user in {log.roles['user']!r}.")
     blank = counts.pop(None, 0)
@@ -170,7 +172,7 @@ def _lineup(
         # A robot's rows must not make other teams look rare.
         sql = "SELECT team_code, count(DISTINCT user_key) FROM acts WHERE team_code >= 0 GROUP BY 1"
         uneven = rows and max(rows.values()) > 10 * min(rows.values())
-        sizes = {names[code]: count for code, count in db.rows(sql)} if uneven else rows
+        sizes = {names[code]: count for code, count in db.counts(sql).items()} if uneven else rows
     else:
         sizes = rows
     strays = stray_labels(sizes, 10 if noun == "team" else 100, settings)
@@ -178,7 +180,7 @@ def _lineup(
     found = [checks.unknown_labels({n: rows[n] for n in sorted(strays)}, noun, sum(rows.values()))]
     if noun == "team":
         found += checks.absent_teams({name: sizes[name] for name in rankers})
-        found.append(teams_meet(db, {names.index(n): n for n in rows if n not in strays}))
+        found.append(teams_meet(db, {names.index(n): n for n in rows if n not in strays}, log.rows))
     elif blank and log.layout == "users":
         found.append(checks.left_out("variants", blank, "row", "with no variant", ""))
     return rankers, [names.index(name) for name in rankers], notes, found

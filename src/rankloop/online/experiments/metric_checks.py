@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from rankloop.core.stats import ALPHA
 from rankloop.core.words import counted
 from rankloop.online.experiments import checks
-from rankloop.online.experiments.arms import compare_arms, far_out, user_values, without_outliers
+from rankloop.online.experiments.arms import compare_arms, counted_values, far_out, without_outliers
 from rankloop.online.experiments.checks import Check
 from rankloop.online.experiments.decisions import Trial
+from rankloop.online.experiments.findings import headcount
 from rankloop.online.experiments.metrics import Formula
 
 
@@ -19,11 +21,12 @@ def doubting_blanks(trial: Trial, formula: Formula, *arms: pl.DataFrame) -> Tria
     found, column = trial.deciding, f":{formula.numerator}"
     if trial.metric.is_guardrail or formula.denominator or found.evidence >= ALPHA:
         return trial
-    cells = pl.concat(arm[column] for arm in arms)
-    if cells.null_count() < len(cells) / 4 or (cells == 0).any():
+    both = pl.concat(arms)
+    blanks = headcount(both.filter(both[column].is_null()))
+    if blanks < headcount(both) / 4 or (both[column] == 0).any():
         return trial
     filled = (formula.arm(arm.with_columns(pl.col(column).fill_null(0))) for arm in arms)
-    other = compare_arms(*user_values(*without_outliers(*filled)[1:]), found.look)
+    other = compare_arms(*counted_values(*without_outliers(*filled)[1:]), found.look)
     if other.evidence < ALPHA and (other.difference or 0) * (found.difference or 0) > 0:
         return trial
     note = f"only {found.users:,} have a value, and this does not hold if a blank means 0"
@@ -34,9 +37,9 @@ def doubting_blanks(trial: Trial, formula: Formula, *arms: pl.DataFrame) -> Tria
 
 
 def gaps(arms: Sequence[pl.DataFrame], formulas: Sequence[Formula]) -> list[Check]:
-    sizes, found = list(map(len, arms)), []
+    sizes, found = list(map(headcount, arms)), []
     for formula in formulas:
-        missing = [len(arm) - len(formula.arm(arm).values) for arm in arms]
+        missing = [headcount(arm) - formula.arm(arm).size for arm in arms]
         if any(missing):
             found.append(checks.missing_values(formula.metric.name, missing, sizes))
     return found
@@ -68,10 +71,12 @@ def many_outliers(
         for name, candidate in zip(rankers[1:], candidates, strict=True):
             far, metric = far_out(control, candidate), formula.metric.name
             if far.any() and not without_outliers(control, candidate)[0]:
-                theirs = int(far[len(control.values) :].sum())
+                first, second = np.split(far, [len(control.values)])
+                theirs = candidate.only(second).size
+                count = theirs + control.only(first).size
                 message = (
-                    f"{metric} has {far.sum():,} users far beyond all others, {theirs:,} of them "
+                    f"{metric} has {count:,} users far beyond all others, {theirs:,} of them "
                     f"in {name}. So many are kept, and they dominate it. Remove any robots."
                 )
-                found.append(Check("outliers", False, message, metric=metric, count=int(far.sum())))
+                found.append(Check("outliers", False, message, metric=metric, count=count))
     return found

@@ -12,6 +12,7 @@ from rankloop.online.events.database import lookup
 from rankloop.online.events.kinds import active_codes
 from rankloop.online.experiments.arms import Arm
 from rankloop.online.experiments.decisions import Metric
+from rankloop.online.experiments.findings import counted_column
 from rankloop.online.experiments.metric_names import is_outcome, is_unwelcome
 from rankloop.online.experiments.settings import number
 from rankloop.online.experiments.totals import Staged
@@ -30,14 +31,14 @@ class Formula:
     denominator: str | None
 
     def arm(self, users: pl.DataFrame) -> Arm:
-        """From a row per user, with each measure in a column named `:` and its name."""
+        """From users' totals, with each measure in a column named `:` and its name."""
 
         def values(name: str | None) -> Floats | None:
             return None if name is None else known[f":{name}"].to_numpy()
 
         known = users.drop_nulls([f":{n}" for n in (self.numerator, self.denominator) if n])
-        numerators = known[f":{self.numerator}"].to_numpy()
-        return Arm(numerators, values(self.denominator), values(self.metric.covariate))
+        own = counted_column(known, f":{self.numerator}")
+        return Arm(own.values, values(self.denominator), values(self.metric.covariate), own.users)
 
 
 def offered(staged: Staged) -> tuple[dict[str, str], list[str]]:

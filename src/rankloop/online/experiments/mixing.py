@@ -19,9 +19,9 @@ _SAMPLED_ROWS = 50_000
 _FEWEST_EXPECTED, _GAP = 30, 10
 
 
-def teams_meet(db: Database, teams: Mapping[int, str]) -> Check:
+def teams_meet(db: Database, teams: Mapping[int, str], height: int) -> Check:
     """`teams` are all of the table's, by code: one that is not compared still affects the rest."""
-    step = db.count("raw") // _SAMPLED_ROWS + 1
+    step = height // _SAMPLED_ROWS + 1
     rows = db.frame(f"""
         SELECT user_key, search_key, team_code AS team, coalesce(kind_code, -1) AS kind FROM acts
         WHERE {among("team_code", teams)} AND {sampled(step)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankloop.core.arrays import Floats
-from rankloop.core.stats import estimate
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.inference import Look, g_test, sign_test, t_test
 from rankloop.online.experiments.sensitivity import bootstrap
@@ -25,6 +25,11 @@ class Credits:
     """The size of the user's rewards that earned credit, for whichever ranker."""
     engagements: Floats
     """How many rewards those were."""
+    users: Floats | None = None
+    """How many users have these very values, where it is not one each."""
+
+    def counted(self, values: Floats) -> Counted:
+        return Counted.of(values, self.users)
 
     @property
     def differences(self) -> Floats:
@@ -59,23 +64,25 @@ class Tally:
     g_p_value: float
 
 
-def cap(amounts: Floats) -> float:
+def cap(amounts: Counted) -> float:
     """The most that one user may count for. It never sees a team, so it cannot favour one."""
-    if not amounts.any():
+    some = amounts.values > 0
+    if not some.any():
         return 0.0
-    usual, high = np.quantile(amounts[amounts > 0], [0.9, 0.99], method="lower")
+    usual, high = Counted(amounts.values[some], amounts.users[some]).lower_quantiles([0.9, 0.99])
     return float(min(high, 10 * usual))
 
 
-def user_weights(reward: Floats) -> Floats:
+def user_weights(credits: Credits) -> Floats:
     """1 / sqrt(reward), and beyond the cap as if the user had stopped there."""
-    counted = np.sqrt(np.minimum(reward, cap(reward)))
+    reward = credits.reward
+    counted = np.sqrt(np.minimum(reward, cap(credits.counted(reward))))
     return np.divide(counted, reward, out=np.zeros(len(reward)), where=reward > 0)
 
 
 def user_preferences(credits: Credits) -> Floats:
     """The deciding statistic: a value per user, above 0 where they favour the treatment."""
-    return credits.differences * user_weights(credits.reward)
+    return credits.differences * user_weights(credits)
 
 
 def user_shares(credits: Credits) -> Floats:
@@ -90,34 +97,34 @@ def compare_credits(credits: Credits, *, running: bool) -> Effect:
     The t-test takes its variance about zero, as the null hypothesis says, so that it stays valid
     for few users and for heavy tails. The interval is Fieller's inversion of that test.
     """
-    weights = user_weights(credits.reward)
-    leads, totals = credits.differences * weights, credits.totals * weights
-    users, taking_sides = int(np.count_nonzero(totals)), int(np.count_nonzero(leads))
+    weights, engagements = user_weights(credits), credits.counted(credits.engagements)
+    leads, totals, each = credits.differences * weights, credits.totals * weights, engagements.users
+    users, taking_sides = int(each[totals != 0].sum()), int(each[leads != 0].sum())
     if not users:
         return Effect(0, note="no engagement has earned credit")
     # Users come back, so evidence grows with engagements and not only with users.
-    look = Look(
-        np.minimum(credits.engagements, cap(credits.engagements)).sum() if running else None
-    )
-    difference = float(leads.sum() / totals.sum())
+    look = Look(each @ np.minimum(engagements.values, cap(engagements)) if running else None)
+    difference = float((each * leads).sum() / (each * totals).sum())
     shares = (1 - difference) / 2, (1 + difference) / 2
     if taking_sides < 2:
         note = "too few users favour either ranker"
         return Effect(users, *shares, difference, -1.0, 1.0, 1.0, note, look=look)
-    error = float(np.linalg.norm(leads) / totals.sum())
+    error = math.sqrt(each @ leads**2) / float(each @ totals)
     freedom = taking_sides - 1
     p_value = look.p_value(t_test(difference / error, freedom))
-    span = _interval(leads, totals, look.t(freedom), taking_sides)
+    span = _interval(leads, totals, each, look.t(freedom), taking_sides)
     return Effect(users, *shares, difference, *span, p_value, None, error, p_value, look, freedom)
 
 
-def _interval(leads: Floats, totals: Floats, t: float, users: int) -> tuple[float, float]:
-    lead, total = float(leads.sum()), float(totals.sum())
-    a = total * total - t * t * float(totals @ totals)
+def _interval(
+    leads: Floats, totals: Floats, each: Floats, t: float, users: int
+) -> tuple[float, float]:
+    lead, total = float((each * leads).sum()), float((each * totals).sum())
+    a = total * total - t * t * float(each @ totals**2)
     if a <= 0:
         return -1.0, 1.0
-    b = lead * total - t * t * float(leads @ totals)
-    c = lead * lead - t * t * float(leads @ leads)
+    b = lead * total - t * t * float(each @ (leads * totals))
+    c = lead * lead - t * t * float(each @ leads**2)
     root = math.sqrt(max(b * b - a * c, 0))
     # Unanimous users would give no width at all. This is Wilson's width for that case.
     middle = lead / total
@@ -130,16 +137,20 @@ def tally(credits: Credits, seed: int = 0) -> Tally | None:
     engaged = credits.totals > 0
     if not engaged.any():
         return None
-    shares, differences = user_shares(credits)[engaged], credits.differences[engaged]
-    share = estimate(shares)
-    wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
+    differences = credits.counted(credits.differences)
+    shares = Counted(user_shares(credits)[engaged], differences.users[engaged])
+    wins, losses = (int(differences.users[side * differences.values > 0].sum()) for side in (1, -1))
+    low = high = None
+    if len(shares) > 1:
+        margin = Look().t(len(shares) - 1) * math.sqrt(shares.var(ddof=1) / len(shares))
+        low, high = max(shares.mean() - margin, 0.0), min(shares.mean() + margin, 1.0)
     return Tally(
-        share.mean,
-        None if share.low is None else max(share.low, 0.0),
-        None if share.high is None else min(share.high, 1.0),
+        shares.mean(),
+        low,
+        high,
         *bootstrap(shares, seed=seed),
-        float(credits.control.sum()),
-        float(credits.treatment.sum()),
+        credits.counted(credits.control).sum(),
+        credits.counted(credits.treatment).sum(),
         wins,
         losses,
         len(shares) - wins - losses,

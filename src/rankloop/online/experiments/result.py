@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from rankloop.core.arrays import Floats
 from rankloop.core.results import Part, Result
 from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.effect import Effect
 from rankloop.online.experiments.preference import Tally
 from rankloop.online.experiments.sensitivity import UsersNeeded
@@ -87,7 +87,7 @@ class Period:
 class Details:
     """What the report draws."""
 
-    samples: Mapping[str, tuple[Floats, Floats | None]] = field(default_factory=dict)
+    samples: Mapping[str, tuple[Counted, Counted | None]] = field(default_factory=dict)
     """Values per user of each measure, as `sensitivity_curve` takes them."""
     periods: Sequence[Period] = ()
     shown: Mapping[int, Sequence[float]] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from scipy import special
 from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError
 from rankloop.core.stats import ALPHA
+from rankloop.online.experiments.counted import Counted, PerUser
 
 _BINS = 64
 
@@ -44,7 +45,7 @@ class Agreement:
     same_direction: float
 
 
-def users_needed(values: Floats, control: Floats | None = None) -> UsersNeeded | None:
+def users_needed(values: PerUser, control: "PerUser | None" = None) -> UsersNeeded | None:
     """Users needed if the effect is as measured. None where no effect was measured."""
     if control is None:
         effect, variance = values.mean(), values.var()
@@ -60,8 +61,8 @@ def users_needed(values: Floats, control: Floats | None = None) -> UsersNeeded |
 
 
 def sensitivity_curve(
-    values: Floats,
-    control: Floats | None = None,
+    values: PerUser,
+    control: "PerUser | None" = None,
     *,
     users: Sequence[int] | None = None,
     truth: float | None = None,
@@ -92,7 +93,7 @@ def sensitivity_curve(
 
 
 def bootstrap(
-    values: Floats, control: Floats | None = None, *, resamples: int = 2000, seed: int = 0
+    values: PerUser, control: "PerUser | None" = None, *, resamples: int = 2000, seed: int = 0
 ) -> tuple[float, float]:
     """The percentile interval of a mean, or of a difference of means."""
     rng = np.random.default_rng(seed)
@@ -126,8 +127,12 @@ class _Pool:
     tails, and nearly all of the variance.
     """
 
-    def __init__(self, values: Floats) -> None:
-        levels, counts = np.unique(values, return_counts=True)
+    def __init__(self, given: PerUser) -> None:
+        values = Counted.of(given)
+        # Sums that differ only by the order of their terms must be one level, or the draws change.
+        scale = 2.0 ** np.frexp(np.abs(values.values).max())[1]
+        levels, which = np.unique((values.values / scale).round(11), return_inverse=True)
+        levels, counts = levels * scale, np.bincount(which, values.users)
         if len(levels) > 2 * _BINS:
             by_count = np.searchsorted(counts.cumsum(), np.linspace(0, len(values), _BINS))
             by_width = np.searchsorted(levels, np.linspace(levels[0], levels[-1], _BINS))

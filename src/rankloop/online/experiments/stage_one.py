@@ -11,9 +11,17 @@ from rankloop.core.arrays import Floats
 from rankloop.core.words import counted
 from rankloop.online.events.database import Database
 from rankloop.online.experiments import checks, totals
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.decisions import PREFERENCE, Metric, Trial
 from rankloop.online.experiments.effect import Effect
-from rankloop.online.experiments.findings import DAY, Findings, slice_name, span_of
+from rankloop.online.experiments.findings import (
+    DAY,
+    Findings,
+    counted_column,
+    headcount,
+    slice_name,
+    span_of,
+)
 from rankloop.online.experiments.preference import (
     Credits,
     compare_credits,
@@ -33,23 +41,25 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
     times = bool(db.count("(FROM engagements WHERE time IS NOT NULL LIMIT 1)"))
     more = totals.activity(strays=staged.knows_items, times=times)
     db.run(f"CREATE TABLE per_user AS {totals.credit_by_user(len(rankers), 'engagements', *more)}")
-    everyone = _numbers(db, "per_user")
-    limit = checks.robot_limit(everyone["events"].to_numpy())
+    everyone = _numbers(db, "per_user", *["first", "last"] * times)
+    limit = checks.robot_limit(counted_column(everyone, "events"))
     db.run(f"CREATE TABLE robots AS SELECT user_key FROM per_user WHERE events > {limit:.17e}")
     people = everyone.filter(pl.col("events") <= limit)
-    robots, users = len(everyone) - len(people), len(people)
+    robots, users = headcount(everyone) - headcount(people), headcount(people)
     found = [checks.robots(robots, limit)]
     if staged.has_pages:
         shown = _numbers(db, f"({totals.exposure_by_user(len(rankers))})")
-        users = max(users, len(shown) - robots)
+        users = max(users, headcount(shown) - robots)
         found.insert(0, checks.team_balance(_effects(shown, rankers, running=False), rankers[0]))
     if staged.knows_items:
-        found.append(checks.never_shown(people["strays"].to_numpy(), people["events"].to_numpy()))
+        found.append(
+            checks.never_shown(counted_column(people, "strays"), people["events"].to_numpy())
+        )
     trials, samples = [], {}
     for number, name in enumerate(rankers[1:], 1):
         credits = _credits(people, number)
         effect = compare_credits(credits, running=running)
-        values = _padded(user_preferences(credits), users)
+        values = _padded(user_preferences(credits), credits, users)
         trials.append(
             Trial(
                 *(Metric(PREFERENCE), rankers[0], name, effect, users),
@@ -61,9 +71,12 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
         if effect.error:
             samples[name if len(rankers) > 2 else "weighted credit (decides)"] = values, None
         if effect.error and len(rankers) == 2:
-            samples["each user's share"] = _padded(user_shares(credits) - 0.5, users), None
-            samples["users won and lost"] = _padded(np.sign(credits.differences), users), None
-    span = span_of(people) if times else None
+            samples["each user's share"] = _padded(user_shares(credits) - 0.5, credits, users), None
+            samples["users won and lost"] = (
+                _padded(np.sign(credits.differences), credits, users),
+                None,
+            )
+    span = span_of(db, f"per_user WHERE events <= {limit:.17e}") if times else None
     sample = f"{HUMAN} AND {totals.sampled(staged.one_user_in)}"
     db.run(f"CREATE TABLE plotted AS FROM engagements WHERE {sample}")
     shown_places = f"(FROM places WHERE {sample})"
@@ -88,12 +101,12 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
     )
 
 
-def _numbers(db: Database, source: str) -> pl.DataFrame:
-    return db.frame(f"SELECT * EXCLUDE (user_key) FROM {source}")
+def _numbers(db: Database, source: str, *without: str) -> pl.DataFrame:
+    return db.tally(f"SELECT * EXCLUDE ({', '.join(['user_key', *without])}) FROM {source}")
 
 
 def _credits(users: pl.DataFrame, candidate: int) -> Credits:
-    names = (f"control_{candidate}", f"treatment_{candidate}", "reward", "engagements")
+    names = (f"control_{candidate}", f"treatment_{candidate}", "reward", "engagements", "alike")
     return Credits(*(users[name].cast(pl.Float64).to_numpy() for name in names))
 
 
@@ -104,9 +117,12 @@ def _effects(users: pl.DataFrame, rankers: Sequence[str], *, running: bool) -> d
     }
 
 
-def _padded(values: Floats, users: int) -> Floats:
+def _padded(values: Floats, credits: Credits, users: int) -> Counted:
     """With a 0 for each user who was shown pages and engaged with nothing."""
-    return np.pad(values, (0, users - len(values)))
+    engaged = credits.counted(values)
+    if users == len(engaged):
+        return engaged
+    return Counted(np.append(values, 0), np.append(engaged.users, users - len(engaged)))
 
 
 def _parts(
@@ -122,10 +138,10 @@ def _slices(db: Database, staged: Staged) -> dict[str, tuple[int, Sequence[Trial
     for code, users in _parts(db, staged.rankers, "slice", f"engagements WHERE {HUMAN}"):
         effects = _effects(users, staged.rankers, running=staged.settings.running)
         trials: Sequence[Trial] = [
-            Trial(Metric(PREFERENCE), control, name, effect, len(users), is_share=True)
+            Trial(Metric(PREFERENCE), control, name, effect, headcount(users), is_share=True)
             for name, effect in effects.items()
         ]
-        slices[slice_name(staged.slices, code)] = len(users), trials
+        slices[slice_name(staged.slices, code)] = headcount(users), trials
     return slices
 
 
@@ -146,5 +162,5 @@ def _periods(db: Database, rankers: Sequence[str], span: tuple[int, int]) -> lis
 def _positions(
     db: Database, rankers: Sequence[str], table: str, amount: str
 ) -> dict[int, Sequence[float]]:
-    rows = db.rows(totals.credit_by_position(len(rankers), table, amount))
-    return {position: credits for position, *credits in rows if any(credits)}
+    sums = db.sums(totals.credit_by_position(len(rankers), table, amount))
+    return {position: credits for position, credits in sorted(sums.items()) if any(credits)}

@@ -5,17 +5,23 @@ from dataclasses import replace
 
 import polars as pl
 
-from rankloop.core.arrays import Floats
 from rankloop.online.events.database import Database
 from rankloop.online.experiments import checks, metric_checks, totals
 from rankloop.online.experiments.arms import (
     binary_tests,
     compare_arms,
-    user_values,
+    counted_values,
     without_outliers,
 )
+from rankloop.online.experiments.counted import Counted
 from rankloop.online.experiments.decisions import Trial
-from rankloop.online.experiments.findings import Findings, slice_name, span_of
+from rankloop.online.experiments.findings import (
+    Findings,
+    counted_column,
+    headcount,
+    slice_name,
+    span_of,
+)
 from rankloop.online.experiments.inference import Look
 from rankloop.online.experiments.lineup import planned_shares
 from rankloop.online.experiments.metrics import (
@@ -50,20 +56,23 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
         formulas = seen if not all(f.metric.is_guardrail for f in seen) else formulas
 
     users = everyone.filter(~pl.col("in_two_arms"))
-    found = [checks.two_arms(len(everyone) - len(users), len(everyone))]
+    found = [checks.two_arms(headcount(everyone) - headcount(users), headcount(everyone))]
+    people = "per_user WHERE NOT in_two_arms"
     if staged.per_event:
-        activity = users.select(pl.max_horizontal("events", "searches")).to_series()
-        limit = checks.robot_limit(activity.to_numpy())
-        found.append(checks.robots(int((activity > limit).sum()), limit))
-        users = users.filter(activity <= limit)
+        limit = checks.robot_limit(counted_column(users, "activity"))
+        found.append(checks.robots(headcount(users.filter(pl.col("activity") > limit)), limit))
+        users = users.filter(pl.col("activity") <= limit)
+        people += f" AND activity <= {limit:.17e}"
     if staged.knows_items:
-        found.append(checks.never_shown(users["strays"].to_numpy(), users["events"].to_numpy()))
+        found.append(
+            checks.never_shown(counted_column(users, "strays"), users["events"].to_numpy())
+        )
     arms = _arms(users, rankers)
-    sizes = dict(zip(rankers, map(len, arms), strict=True))
+    sizes = dict(zip(rankers, map(headcount, arms), strict=True))
     found = [checks.sample_ratio(sizes, shares), *found, *metric_checks.gaps(arms, formulas)]
 
     trials: list[Trial] = []
-    samples: dict[str, tuple[Floats, Floats | None]] = {}
+    samples: dict[str, tuple[Counted, Counted | None]] = {}
     for trial, (control, treatment), deciding in _trials(arms, formulas, staged):
         if trial.effect.error and trial.deciding.error:
             trial = replace(
@@ -80,13 +89,13 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
         trials.append(trial)
     slices: dict[str, tuple[int, Sequence[Trial]]] = {
         slice_name(staged.slices, part["slice"][0]): (
-            len(part),
+            headcount(part),
             [trial for trial, _, _ in _trials(_arms(part, rankers), formulas, staged)],
         )
         for part in (users.partition_by("slice") if settings.by else ())
     }
     return Findings(
-        users=len(users),
+        users=headcount(users),
         trials=trials,
         slices=slices,
         checks=[
@@ -94,7 +103,7 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
             *metric_checks.outliers(trials),
             *metric_checks.many_outliers(arms, formulas, rankers),
         ],
-        span=span_of(users),
+        span=span_of(db, people),
         details=Details(samples=samples, seed=settings.seed),
         arms=sizes,
         notes=describe(formulas, measures, staged),
@@ -102,9 +111,11 @@ def analyse_arms(db: Database, staged: Staged) -> Findings:
 
 
 def _per_user(db: Database, staged: Staged, measures: dict[str, str]) -> pl.DataFrame:
-    """A row per user, with each measure in a column named `:` and its name."""
+    """Users' totals, with each measure in a column named `:` and its name."""
     sums = {f"m{n}": sql for n, sql in enumerate(measures.values()) if sql != SEARCHES}
-    users = db.frame(totals.outcomes_by_user(sums, sliced=bool(staged.settings.by)))
+    sql = totals.outcomes_by_user(sums, sliced=bool(staged.settings.by))
+    db.run(f"CREATE TABLE per_user AS {sql}")
+    users = db.tally("SELECT * EXCLUDE (first, last) FROM per_user")
     columns = (
         pl.col(SEARCHES if sql == SEARCHES else f"m{n}").cast(pl.Float64).alias(f":{name}")
         for n, (name, sql) in enumerate(measures.items())
@@ -119,16 +130,16 @@ def _arms(users: pl.DataFrame, rankers: Sequence[str]) -> list[pl.DataFrame]:
 
 def _trials(
     arms: Sequence[pl.DataFrame], formulas: Sequence[Formula], staged: Staged
-) -> list[tuple[Trial, tuple[Floats, Floats], tuple[Floats, Floats]]]:
+) -> list[tuple[Trial, tuple[Counted, Counted], tuple[Counted, Counted]]]:
     """Each trial, with the values per user that it compares, and those without outliers."""
-    trials, users = [], sum(map(len, arms))
+    trials, users = [], sum(map(headcount, arms))
     for formula in formulas:
         control, *candidates = (formula.arm(arm) for arm in arms)
         for number, candidate in enumerate(candidates, 1):
-            name, values = staged.rankers[number], user_values(control, candidate)
+            name, values = staged.rankers[number], counted_values(control, candidate)
             look = Look(sum(map(len, values)) if staged.settings.running else None)
             outliers, *rest = without_outliers(control, candidate)
-            deciding = user_values(*rest) if outliers else values
+            deciding = counted_values(*rest) if outliers else values
             trial = Trial(
                 *(formula.metric, staged.rankers[0], name, compare_arms(*values, look), users),
                 outliers=outliers,

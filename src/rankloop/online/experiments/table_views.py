@@ -13,6 +13,7 @@ from rankloop.online.events.kinds import (
 )
 from rankloop.online.events.table_log import TableLog
 from rankloop.online.experiments.settings import Settings
+from rankloop.online.experiments.totals import first_slice
 
 _TIMES = "Write times like 2025-01-31T09:30:00Z."
 
@@ -23,13 +24,14 @@ def fill_teams(
     """Make `teamed`: `acts`, with the teams that other rows tell."""
     kinds, source = log.labels["kind"].names, "acts"
     if log.ubi and "item" in log.roles:
-        db.run("""
-            CREATE VIEW told AS SELECT a.* REPLACE (coalesce(a.team_code, team) AS team_code)
-            FROM acts a LEFT JOIN (
-                SELECT search_key, item_key, min(team_code) AS team FROM acts
+        db.gather("by_search", "FROM acts", by="coalesce(search_key, user_key)")
+        told = """
+            SELECT a.* REPLACE (coalesce(a.team_code, team) AS team_code)
+            FROM by_search a LEFT JOIN (
+                SELECT search_key, item_key, min(team_code) AS team FROM by_search
                 GROUP BY ALL HAVING min(team_code) = max(team_code)
-            ) USING (search_key, item_key)
-        """)
+            ) USING (search_key, item_key)"""
+        db.gather("told", told, by="user_key")
         source = "told"
     is_order = "search_key IS NULL AND team_code IS NULL AND item_key IS NOT NULL"
     if kinds:
@@ -82,10 +84,13 @@ def stage_credit(
     db.run(f"""
         CREATE VIEW engagements AS SELECT user_key, by_code AS slice, time, position,
             {weight} * coalesce(amount, 1) AS reward, false AS stray, {credits} FROM teamed;
-        CREATE VIEW places AS SELECT user_key, position, {credits} FROM acts WHERE {shown};
-        CREATE VIEW showings AS FROM places WHERE position = (SELECT min(position) FROM places)
+        CREATE VIEW places AS SELECT user_key, position, {credits} FROM acts WHERE {shown}
     """)
-    return db.count("places WHERE credit_0 + credit_1 > 0") > 0
+    if not codes_of(kinds, IMPRESSIONS) or not db.count("places WHERE credit_0 + credit_1 > 0"):
+        return False
+    top = db.frame("SELECT min(position) AS top FROM places").min().item()
+    db.run(f"CREATE VIEW showings AS FROM places WHERE position = {top}")
+    return True
 
 
 def stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
@@ -101,7 +106,7 @@ def stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
         CREATE VIEW exposures AS
         SELECT user_key, {arm} AS arm, min(time) AS time, max(time) AS last,
             {searches} AS searches,
-            coalesce(min_by(by_code, time), min(by_code)) AS slice
+            {first_slice("by_code")} AS slice
         FROM acts WHERE arm IS NOT NULL GROUP BY user_key, arm;
         CREATE VIEW outcomes AS SELECT user_key, time, kind_code AS kind, amount, false AS stray,
             CASE WHEN variant_code IS NOT NULL THEN {arm} IS NOT NULL {"ELSE false" * is_row} END
@@ -114,7 +119,7 @@ def stage_arms(db: Database, log: TableLog, codes: Sequence[int]) -> None:
             GROUP BY user_key, variant_code HAVING count(*) > 1 ORDER BY 1 LIMIT 1
         """)
     ):
-        first, last, users = repeats[0]
+        (first, last, _), users = min(repeats), sum(row[2] for row in repeats)
         raise InputError(
             f"{log.name} has several different rows for {counted(users, 'user')}, such as "
             f"{log.unit}s {first} and {last}. If rows are events or days, add --per-event, which "

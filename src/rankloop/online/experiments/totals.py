@@ -10,6 +10,8 @@ and times are microseconds. `credit_<n>` is null on a page that ranker n had no 
     outcomes     user_key, time, in_test, kind, amount, stray, number_<n>
 
 `in_test` is null for an outcome that counts if it follows the user's first exposure.
+
+Where the database has several shards, all of a user's rows lie in one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,6 +60,11 @@ def sampled(step: int) -> str:
     return f"hash(user_key) % {step} = 0"
 
 
+def first_slice(column: str) -> str:
+    """The aggregate that picks the earliest slice. The order of the rows breaks no tie."""
+    return f"coalesce(min_by({column}, CAST(time AS HUGEINT) * 1024 + {column}), min({column}))"
+
+
 def _pair_sums(rankers: int, amount: str) -> str:
     """Each candidate's credit and the control's, on the pages that had both."""
     return ", ".join(
@@ -96,7 +103,7 @@ def credit_by_position(rankers: int, table: str, amount: str) -> str:
     sums = ", ".join(f"coalesce(sum({amount} * credit_{n}), 0) AS c{n}" for n in range(rankers))
     return f"""
         SELECT position, {sums} FROM {table} WHERE position BETWEEN 0 AND 20
-        GROUP BY position ORDER BY position"""
+        GROUP BY position"""
 
 
 def outcomes_by_user(measures: Mapping[str, str], *, sliced: bool) -> str:
@@ -106,7 +113,7 @@ def outcomes_by_user(measures: Mapping[str, str], *, sliced: bool) -> str:
         WITH users AS (
             SELECT user_key, min(arm) AS arm, min(arm) <> max(arm) AS in_two_arms,
                 min(time) AS first, max(last) AS last, sum(searches) AS searches,
-                {"coalesce(min_by(slice, time), min(slice))" if sliced else "0"} AS slice
+                {first_slice("slice") if sliced else "0"} AS slice
             FROM exposures GROUP BY user_key
         ), timed AS (
             SELECT o.*, coalesce(in_test, o.time >= first, true) AS counts,
@@ -119,6 +126,7 @@ def outcomes_by_user(measures: Mapping[str, str], *, sliced: bool) -> str:
             FROM timed GROUP BY user_key
         )
         SELECT arm, in_two_arms, first, last, slice, CAST(searches AS DOUBLE) AS searches,
-            coalesce(events, 0) AS events, coalesce(strays, 0) AS strays
+            coalesce(events, 0) AS events, coalesce(strays, 0) AS strays,
+            greatest(coalesce(events, 0), searches) AS activity
             {"".join(f", {name}" for name in measures)}
         FROM users u LEFT JOIN sums s ON u.user_key = s.user_key"""

@@ -7,6 +7,7 @@ from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.online.events import EventFolder
 from rankloop.online.events.database import Database, scratch_database
+from rankloop.online.events.sharded import ShardedDatabase
 from rankloop.online.experiments.decisions import decide, outcome
 from rankloop.online.experiments.findings import DAY, Findings
 from rankloop.online.experiments.from_folder import stage_folders
@@ -17,15 +18,22 @@ from rankloop.online.experiments.stage_one import analyse_interleaving
 from rankloop.online.experiments.stage_two import analyse_arms
 from rankloop.online.experiments.totals import Staged
 from rankloop.online.experiments.verdict import verdict
+from rankloop.readers.splits import Reader, Tables
 from rankloop.readers.tables import Source
 
 MOST_SLICES = 50
 
 
-def analyze_log(log: Source | Sequence[Source], settings: Settings | None = None) -> Analysis:
-    """The verdict on event folders, or on tables. Several are read as one log."""
+def analyze_log(
+    log: Source | Sequence[Source], settings: Settings | None = None, reader: Reader | None = None
+) -> Analysis:
+    """The verdict on event folders, or on tables. Several are read as one log.
+
+    With `reader`, the log is cut into shards on its engine.
+    """
     with scratch_database() as db:
-        staged = _stage(db, _sources(log), settings or Settings())
+        db = db if reader is None else ShardedDatabase(db, reader.engine)
+        staged = _stage(db, _sources(log), settings or Settings(), reader)
         if len(staged.slices) > MOST_SLICES:
             raise InputError(
                 f"{staged.settings.by!r} has {len(staged.slices):,} values, and --by takes at "
@@ -43,10 +51,12 @@ def _sources(log: Source | Sequence[Source]) -> list[Source]:
     return sources  # type: ignore[return-value]
 
 
-def _stage(db: Database, sources: Sequence[Source], settings: Settings) -> Staged:
+def _stage(
+    db: Database, sources: Sequence[Source], settings: Settings, reader: Reader | None
+) -> Staged:
     folders = [EventFolder.open(str(source)) for source in sources if EventFolder.is_at(source)]
     if not folders:
-        return stage_tables(db, sources, settings)
+        return stage_tables(db, Tables(sources, reader), settings)
     if len(folders) < len(sources):
         raise InputError(
             f"{folders[0].path} is an event folder, and another of the logs is not. "

@@ -1,7 +1,8 @@
 """Exact facts about every cell, gathered in one pass over small slices of the table."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ _CELLS_AT_ONCE = 1 << 17
 class Census:
     """A value per column, but for `row_hashes`."""
 
+    rows: int
     missing: Ints
     infinite: Ints
     zeros: Ints
@@ -30,6 +32,28 @@ class Census:
     varies_in_a_query: Mask
     column_hashes: Hashes
     row_hashes: Hashes
+
+
+def join_censuses(parts: Sequence[Census]) -> Census:
+    """Of several tables as one. The hashes and `usual` are the first one's."""
+
+    def each(field: str) -> NDArray[Any]:
+        return np.array([getattr(part, field) for part in parts])
+
+    rows, missing, infinite = (each(name).sum(axis=0) for name in ("rows", "missing", "infinite"))
+    lowest, highest = np.fmin.reduce(each("lowest")), np.fmax.reduce(each("highest"))
+    kinds = np.count_nonzero([missing, infinite, rows - missing - infinite], axis=0)
+    return replace(
+        parts[0],
+        rows=int(rows),
+        missing=missing,
+        infinite=infinite,
+        zeros=each("zeros").sum(axis=0),
+        lowest=lowest,
+        highest=highest,
+        varies=each("varies").any(axis=0) | (lowest < highest) | (kinds > 1),
+        varies_in_a_query=each("varies_in_a_query").any(axis=0),
+    )
 
 
 def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
@@ -69,7 +93,8 @@ def take_census(data: RankingData, unhashed: Collection[str]) -> Census:
             row_hashes[rows] = np.einsum("rc,c->r", mixed, column_keys)
             advance(len(cells))
     counts = (missing, infinite, zeros, usual)
-    return Census(*counts, lowest, highest, varies, varies_in_a_query, column_hashes, row_hashes)
+    variety = (lowest, highest, varies, varies_in_a_query)
+    return Census(data.rows, *counts, *variety, column_hashes, row_hashes)
 
 
 def hash_rows(data: RankingData, columns: Ints) -> Hashes:

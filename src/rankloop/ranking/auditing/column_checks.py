@@ -54,7 +54,7 @@ def idle_findings(data: RankingData, census: Census) -> Iterator[Finding]:
     # A text column's zero is its first category, and no blank.
     is_number = np.array([n not in data.schema.categories for n in data.schema.names], dtype=bool)
     blank = np.maximum(census.missing + census.zeros * is_number, census.usual)
-    if names := _chosen(data, census.varies & (blank >= _SPARSE * data.rows)):
+    if names := _chosen(data, census.varies & (blank >= _SPARSE * census.rows)):
         yield Finding(
             "sparse",
             "low",

@@ -63,6 +63,8 @@ class Audit(Result):
     """The names of the rows and columns of `correlation`."""
     correlation: Block = field(repr=False)
     cleaned: Cleaning | None = None
+    sampled_queries: int | None = None
+    """On Spark, the queries behind all but the counts of a large table. None is all of them."""
 
     @property
     def alarms(self) -> tuple[Finding, ...]:
@@ -77,6 +79,12 @@ class Audit(Result):
             if finding.severity == "high" or seen[finding.kind] <= _SHOWN_OF_A_KIND:
                 shown.append(finding)
         parts: list[Part] = [self.verdict()]
+        if self.sampled_queries:
+            text = (
+                f"Counts of cells are exact. The other checks saw {self.sampled_queries:,} of the "
+                f"{self.queries:,} queries, and may miss a rare flaw."
+            )
+            parts.append(Paragraph(text))
         if shown:
             parts.append(findings_table("Findings, the most harmful first", shown))
         if hidden := len(self.findings) - len(shown):

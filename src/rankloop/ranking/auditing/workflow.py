@@ -1,5 +1,6 @@
 """The audit from start to end."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -18,13 +19,30 @@ from rankloop.ranking.auditing.result import Audit, Column
 _MOST_CORRELATED = 3_000
 
 
-def audit_data(data: RankingData, *, other: RankingData | None = None, seed: int = 0) -> Audit:
-    """Everything that is wrong with `data`, and with `other` as a test set for it."""
+def audit_data(
+    data: RankingData,
+    *,
+    other: RankingData | None = None,
+    seed: int = 0,
+    whole: Census | None = None,
+) -> Audit:
+    """Everything that is wrong with `data`, and with `other` as a test set for it.
+
+    If `data` is a sample, `whole` has the counts of the table that it is from.
+    """
     rng = np.random.default_rng(seed)
     names = data.schema.names
     with track("Auditing"):
         screening = screen(data)
         census = take_census(data, unhashed=screening.leaks)
+        if whole is not None:
+            census = replace(
+                whole,
+                usual=census.usual * whole.rows // census.rows,
+                varies_in_a_query=whole.varies_in_a_query | census.varies_in_a_query,
+                column_hashes=census.column_hashes,
+                row_hashes=census.row_hashes,
+            )
         sample = shapes.sample_rows(data, rng)
         leaks = {name for name, leak in screening.leaks.items() if leak.certain}
         live = np.array([n for n in np.flatnonzero(census.varies) if names[n] not in leaks], int)
@@ -55,7 +73,9 @@ def audit_data(data: RankingData, *, other: RankingData | None = None, seed: int
             features=len(names),
             findings=by_harm(findings),
             columns=tuple(_column(data, census, screening, sample, n) for n in range(len(names))),
-            labels={} if data.labels is None else _label_counts(data.labels),
+            labels={}
+            if data.labels is None
+            else label_counts(*np.unique(data.labels, return_counts=True)),
             variance_curve=shapes.variance_curve(sample, numeric),
             drift=drift,
             sampled_rows=len(sample.rows),
@@ -111,12 +131,11 @@ def _column(
     )
 
 
-def _label_counts(labels: Floats) -> dict[str, int]:
-    values, counts = np.unique(labels, return_counts=True)
+def label_counts(values: Floats, counts: Ints) -> dict[str, int]:
     if len(values) <= row_checks.MOST_GRADES:
         names = [f"{value:.10g}" for value in values]
     else:
-        counts, edges = np.histogram(labels, bins=10)
+        counts, edges = np.histogram(values, bins=10, weights=counts)
         digits = int(np.ceil(np.log10(np.abs(edges).max() / (edges[1] - edges[0])))) + 2
         names = [f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)]
     return dict(zip(names, counts.tolist(), strict=True))

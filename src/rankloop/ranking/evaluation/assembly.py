@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rankloop.core.arrays import Floats, Mask
+from rankloop.core.arrays import Mask
 from rankloop.core.errors import InputError, choose
 from rankloop.core.words import counted
 from rankloop.ranking.evaluation.paired import Pair, Values, compare, decide, find_movers, mean_of
@@ -40,7 +40,7 @@ def assemble(
                 "Check the label column and --relevant-from, or choose another metric."
             )
     tested = [metric for metric in metrics if metric.family.measures_quality]
-    headline = (tested or metrics)[0]
+    headline = headline_of(metrics)
     pairs = _pairs(values, treatment) if tested else []
     return Evaluation(
         seen_queries={name: int(mask.sum()) for name, mask in seen.items()},
@@ -62,18 +62,22 @@ def assemble(
     )
 
 
-def check_labels(labels: Floats, source: str, convention: Convention) -> Iterator[str]:
+def headline_of(metrics: Sequence[Metric]) -> Metric:
+    return next((metric for metric in metrics if metric.family.measures_quality), metrics[0])
+
+
+def check_labels(top: float, negative: int, source: str, convention: Convention) -> Iterator[str]:
     """Refuse labels that cannot tell rankings apart, and remark on those that may surprise."""
-    if not (labels > 0).any():
+    if top <= 0:
         raise InputError(
             f"{source}: no label is above 0, so no query has anything relevant and there is "
             "nothing to measure. Check that the right column holds the labels (--label)."
         )
-    if negative := int((labels < 0).sum()):
+    if negative:
         yield f"{counted(negative, 'negative label')} counted as 0 gain, and as not relevant."
-    if convention.gain != "label" and labels.max() > 30:
+    if convention.gain != "label" and top > 30:
         yield (
-            f"Labels reach {labels.max():g}. With the gain 2^label - 1, each query's highest "
+            f"Labels reach {top:g}. With the gain 2^label - 1, each query's highest "
             "label all but decides NDCG. --convention sklearn takes the label itself as the gain."
         )
 

@@ -38,7 +38,8 @@ def evaluate_runs(
     chosen, convention = parse_metrics(metrics), find_convention(convention)
     judgments = _once(qrels, "label")
     notes = [*_judgment_repeats(qrels, judgments, source)]
-    notes += check_labels(judgments["label"].to_numpy(), source, convention)
+    labels = judgments["label"].to_numpy()
+    notes += check_labels(labels.max(initial=0), int((labels < 0).sum()), source, convention)
     queries = judgments.group_by("query", maintain_order=True).len().with_row_index("number")
 
     values, unjudged = {}, set()

@@ -6,19 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from rankloop.core.arrays import Floats, Mask
-from rankloop.core.data import RankingData, labels_of
+from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
 from rankloop.ranking.evaluation.assembly import assemble, check_labels
-from rankloop.ranking.evaluation.columns import find_values
+from rankloop.ranking.evaluation.measures import Measures, Spread, measure_queries
 from rankloop.ranking.evaluation.result import Evaluation
-from rankloop.ranking.evaluation.slices import SIZE, TRAINING, by_column, by_size, by_training
+from rankloop.ranking.evaluation.slices import SIZE, TRAINING, by_size, by_training, by_value
 from rankloop.ranking.metrics import (
     DEFAULT_METRICS,
     Convention,
-    Judgments,
-    Ranking,
-    measure,
+    Metric,
+    find_convention,
     parse_metrics,
 )
 
@@ -41,55 +40,57 @@ def evaluate_scores(
     Every system is compared with the first, unless `treatment` names one to compare with each of
     the others. `seen` marks, for each model, the queries that it was trained on.
     """
-    chosen, seen = parse_metrics(metrics), seen or {}
-    source, labels = data.origin.name, labels_of(data)
-    judgments = Judgments(labels, data.offsets, convention, doc_ids=data.doc_ids)
-    _refuse_equal_labels(labels, data)
-    remarks = tuple(check_labels(labels, source, judgments.convention))
-    warnings = [*_check_training(seen), *_check_scores(systems, data)]
+    chosen, rules = parse_metrics(metrics), find_convention(convention)
+    measures = measure_queries(data, systems, chosen, rules, by)
+    result = evaluate_measures(measures, data.origin.name, chosen, rules, seen or {}, treatment)
+    return replace(result, notes=(*notes, *result.notes))
+
+
+def evaluate_measures(
+    measures: Measures,
+    source: str,
+    metrics: Sequence[Metric],
+    convention: Convention,
+    seen: Mapping[str, Mask],
+    treatment: str | None = None,
+) -> Evaluation:
+    labels = measures.labels
+    _refuse_equal_labels(labels, source)
+    remarks = tuple(check_labels(labels.highest, labels.negative, source, convention))
+    warnings = [*_check_training(seen), *_check_scores(measures, source)]
     groupings = {}
     seen_by_any = np.any([*seen.values()], axis=0)
     if seen_by_any.any() and not seen_by_any.all():
         groupings[TRAINING] = by_training(seen_by_any)
-    groupings[SIZE] = by_size(data.sizes)
-    for column in (find_values(data, name, "--by") for name in by):
-        groupings[column.name] = by_column(data, column.name, column)
-
-    values = {}
-    for name, scores in systems.items():
-        ranking = Ranking(judgments, scores)
-        values[name] = {metric.name: metric(ranking) for metric in chosen}
+    groupings[SIZE] = by_size(measures.sizes)
+    groupings |= {name: by_value(values) for name, values in measures.by.items()}
     result = assemble(
-        values,
-        chosen,
-        data.query_ids,
+        measures.values,
+        metrics,
+        measures.query_ids,
         source=source,
-        convention=judgments.convention,
+        convention=convention,
         groupings=groupings,
         seen=seen,
         treatment=treatment,
     )
-    fair = judgments.with_ties_averaged()
-    if fair.convention != judgments.convention:
-        warnings += _check_ties(result, systems, fair)
     return replace(
         result,
-        random_order=_mean(np.zeros(data.rows), fair, result.headline),
-        warnings=tuple(warnings),
-        notes=(*notes, *result.notes, *remarks),
+        random_order=float(np.nanmean(measures.random_order)),
+        warnings=(*warnings, *_check_ties(result, measures.ties_averaged)),
+        notes=(*result.notes, *remarks),
     )
 
 
-def _refuse_equal_labels(labels: Floats, data: RankingData) -> None:
-    starts = data.offsets[:-1]
-    if (np.maximum.reduceat(labels, starts) > np.minimum.reduceat(labels, starts)).any():
+def _refuse_equal_labels(labels: Spread, source: str) -> None:
+    if labels.varies_in_a_query:
         return
-    if np.ptp(labels) == 0:
-        cause, remedy = f"all labels are equal ({labels[0]:g})", "the labels (--label)"
+    if labels.lowest == labels.highest:
+        cause, remedy = f"all labels are equal ({labels.lowest:g})", "the labels (--label)"
     else:
         cause, remedy = "within each query all labels are equal", "the queries (--query)"
     raise InputError(
-        f"{data.origin.name}: {cause}, so no order is better than another. The table needs both "
+        f"{source}: {cause}, so no order is better than another. The table needs both "
         f"more and less relevant rows for a query. Check that the right column holds {remedy}."
     )
 
@@ -104,34 +105,27 @@ def _check_training(seen: Mapping[str, Mask]) -> Iterator[str]:
             )
 
 
-def _check_scores(systems: Mapping[str, Floats], data: RankingData) -> Iterator[str]:
-    source, starts = data.origin.name, data.offsets[:-1]
-    if not systems:
+def _check_scores(measures: Measures, source: str) -> Iterator[str]:
+    if not measures.scores:
         raise InputError("There is nothing to evaluate. Give a model or a column of scores.")
-    for name, scores in systems.items():
-        missing = int(np.isnan(scores).sum())
-        if missing == len(scores):
+    for name, scores in measures.scores.items():
+        missing = scores.missing
+        if missing == measures.sizes.sum():
             raise InputError(f"{source}: {name!r} holds no scores. Fill it, or choose another.")
         if missing:
             yield f"{name} has no score for {counted(missing, 'row')}. Such rows are ranked last."
-        elif (np.maximum.reduceat(scores, starts) == np.minimum.reduceat(scores, starts)).all():
+        elif not scores.varies_in_a_query:
             yield f"{name} gives all rows of a query the same score, so it ranks nothing."
-        if infinite := int(np.isinf(scores).sum()):
+        if infinite := scores.infinite:
             yield f"{name} has {counted(infinite, 'infinite score')}: inf ranks first, -inf last."
 
 
-def _check_ties(
-    result: Evaluation, systems: Mapping[str, Floats], fair: Judgments
-) -> Iterator[str]:
-    for system in result.systems:
-        averaged = _mean(systems[system.name], fair, result.headline)
+def _check_ties(result: Evaluation, fair: Mapping[str, Floats]) -> Iterator[str]:
+    for system in result.systems if fair else ():
+        averaged = np.nanmean(fair[system.name])
         if abs(system.metrics[result.headline].mean - averaged) > _TIES_WORTH_TELLING:
             yield (
                 f"{system.name} has many tied scores, and the {result.convention} convention's "
                 f"way with them moves its {result.headline}. Averaged over the ties' orders, it "
                 f"is {averaged:.4f}."
             )
-
-
-def _mean(scores: Floats, judgments: Judgments, metric: str) -> float:
-    return float(np.nanmean(measure(scores, judgments, [metric])[metric]))

@@ -31,8 +31,11 @@ def by_training(seen: Mask) -> Groups:
 
 
 def by_column(data: RankingData, name: str, column: pl.Series) -> Groups:
+    return by_value(one_per_query(data, name, column))
+
+
+def by_value(values: pl.Series) -> Groups:
     """A group for each value. Many numbers go into ranges, and the rarest texts into one."""
-    values = _one_per_query(data, name, _tidied(column))
     frame = values.to_frame("value").with_row_index("query").drop_nulls()
     if values.dtype.is_numeric() and frame["value"].n_unique() > _MOST_GROUPS:
         key = (pl.col("value").rank("min").cast(pl.Int64) - 1) * _RANGES // pl.len()
@@ -60,7 +63,8 @@ def _tidied(column: pl.Series) -> pl.Series:
     return as_text(column).str.strip_chars().str.normalize("NFC").replace("", None)
 
 
-def _one_per_query(data: RankingData, name: str, column: pl.Series) -> pl.Series:
+def one_per_query(data: RankingData, name: str, column: pl.Series) -> pl.Series:
+    column = _tidied(column)
     differs = column.ne_missing(column.gather(np.repeat(data.offsets[:-1], data.sizes)))
     if differs.any():
         row = differs.arg_true()[0]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -40,7 +40,39 @@ class Systems:
     inputs: tuple[str, ...]
 
 
-def gather_systems(
+@dataclass(frozen=True)
+class Lineup:
+    """The systems that were named, and how to read a table for them."""
+
+    rankers: Sequence[tuple[str | None, Any]]
+    """Models and arrays, each with any name that it was given."""
+    scores: Sequence[str]
+    positions: Sequence[str]
+    reading: Mapping[str, Any]
+    """Arguments for `read`."""
+
+    @property
+    def models(self) -> list["Model"]:
+        return [ranker for _, ranker in self.rankers if not isinstance(ranker, np.ndarray)]
+
+    def columns(self, data: RankingData) -> tuple[dict[str, Floats], list[str]]:
+        """The scores of the systems that are columns, and a sentence on each."""
+        found = dict(find_positions(data, name) for name in self.positions)
+        said = [f"Ranked by {name!r}, lowest first." for name in found]
+        for name, values in dict(find_scores(data, name) for name in self.scores).items():
+            found[free_name(name, found)] = values
+            said.append(f"Ranked by {name!r}, highest first.")
+        return found, said
+
+    def named_rankers(self, taken: Iterable[str]) -> dict[str, Any]:
+        names, rankers = dict.fromkeys(taken), {}
+        for wanted, ranker in self.rankers:
+            usual = "scores" if isinstance(ranker, np.ndarray) else ranker.ranker
+            rankers[free_name(wanted or usual, names | rankers)] = ranker
+        return rankers
+
+
+def line_up(
     source: Judgments,
     rankers: "Rankers | None",
     *,
@@ -49,43 +81,45 @@ def gather_systems(
     by: Sequence[str],
     ignore: Sequence[str],
     **roles: Any,
-) -> Systems:
-    """Read only the columns that the systems need, and score the rows. Columns come first."""
+) -> Lineup:
     opened = [(name, _open(ranker, source)) for name, ranker in by_name(rankers)]
     if not (opened or scores or positions):
         scores = _usual_scores(source)
-
-    models = [ranker for _, ranker in opened if not isinstance(ranker, np.ndarray)]
-    if models:
+    if models := [ranker for _, ranker in opened if not isinstance(ranker, np.ndarray)]:
         from rankloop.ranking.model.columns import as_in_training
 
         roles = as_in_training(models, source, roles, [*scores, *positions, *ignore])
+    # A column of positions is often named `rank`, and must not be taken for the label.
+    reading = {**roles, "keep": [*scores, *positions, *by], "ignore": [*ignore, *positions]}
+    return Lineup(opened, scores, positions, reading)
+
+
+def gather_systems(source: Judgments, rankers: "Rankers | None", **choices: Any) -> Systems:
+    """Read only the columns that the systems need, and score the rows. Columns come first.
+
+    `choices` are those of `line_up`.
+    """
+    lineup = line_up(source, rankers, **choices)
 
     def load(schema: Schema) -> RankingData:
-        # A column of positions is often named `rank`, and must not be taken for the label.
-        kept, not_roles = [*scores, *positions, *by], [*ignore, *positions]
-        return read(source, keep=kept, ignore=not_roles, schema=schema, **roles)
+        return read(source, schema=schema, **lineup.reading)
 
     if isinstance(source, RankingData):
         data = load(source.schema)
     else:
-        data = load(models[0].schema if models else Schema(()))
-    inputs = [text.replace(", 0 features", "") for text in describe_columns(data)]
-
-    found = dict(find_positions(data, name) for name in positions)
-    inputs += [f"Ranked by {name!r}, lowest first." for name in found]
-    for name, values in dict(find_scores(data, name) for name in scores).items():
-        found[free_name(name, found)] = values
-        inputs.append(f"Ranked by {name!r}, highest first.")
+        data = load(lineup.models[0].schema if lineup.models else Schema(()))
+    found, said = lineup.columns(data)
     seen = {}
-    for wanted, ranker in opened:
-        is_array = isinstance(ranker, np.ndarray)
-        name = free_name(wanted or ("scores" if is_array else ranker.ranker), found)
-        if is_array:
+    for name, ranker in lineup.named_rankers(found).items():
+        if isinstance(ranker, np.ndarray):
             found[name] = _in_row_order(ranker, name, data)
         else:
             found[name], seen[name] = _apply(ranker, name, data, load)
-    return Systems(data, found, seen, tuple(inputs))
+    return Systems(data, found, seen, (*describe_inputs(data), *said))
+
+
+def describe_inputs(data: RankingData) -> list[str]:
+    return [text.replace(", 0 features", "") for text in describe_columns(data)]
 
 
 def by_name(given: Any) -> Iterator[tuple[str | None, Any]]:

@@ -18,7 +18,7 @@ def expected_reciprocal_rank(ranking: Ranking, cut: Cut) -> Floats:
     hits = ranking.hits(judgments.gaining, cut)
     order = np.lexsort((hits.above, hits.query))
     labels = judgments.labels[judgments.gaining.index[hits.chosen][order]]
-    top = float(judgments.labels.max(initial=1))
+    top = float(judgments.labels.max(initial=max(judgments.top, 1)))
     stops = labels / top if ranking.convention.labels_are_chances else exponential_gain(labels, top)
     totals = np.where(judgments.gaining.counts > 0, 0.0, np.nan)
     places = (hits.above[order], hits.tied[order], hits.inside[order])

@@ -35,6 +35,7 @@ class Judgments:
     """The label side of every metric. What it works out is kept for the next system's scores.
 
     `judged` marks the rows that have a label, where some do not (their label is given as 0).
+    `top` is the highest label of a larger table, if these queries are a part of one.
     """
 
     def __init__(
@@ -45,12 +46,14 @@ class Judgments:
         *,
         doc_ids: pl.Series | None = None,
         judged: Mask | None = None,
+        top: float = 1.0,
     ) -> None:
         self.labels: Floats = np.require(labels, np.float64, ["C", "W"])
         self.offsets: Ints = np.require(offsets, np.int64, ["C", "W"])
         self.convention = find_convention(convention)
         self.doc_ids = doc_ids
         self.judged = judged
+        self.top = top
         self.queries = len(self.offsets) - 1
         self.sizes: Ints = np.diff(self.offsets)
         self._kept: dict[object, Any] = {}

@@ -1,21 +1,33 @@
 """Whether training will fit in memory, judged before any table is read."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.memory import available_memory
 from rankloop.readers.columns import named, why_not_a_feature
+from rankloop.readers.judgments import Judgments
 from rankloop.readers.sizes import estimate_rows
-from rankloop.readers.tables import Source, first_columns, name_of
+from rankloop.readers.tables import first_columns, name_of, sources_of
 
 # Measured: the features as float32 three times over, and ids, labels and orders for each row.
 _BYTES_PER_CELL, _BYTES_PER_ROW = 12, 100
 
 
-def check_room(sources: Sequence[Source], ignore: Sequence[str]) -> None:
-    names = first_columns(sources[0])
-    width = sum(not (why_not_a_feature(name) or named(ignore, name)) for name in names)
-    require_room(name_of(sources[0]), sum(map(estimate_rows, sources)), width)
+def check_room(tables: Sequence[Judgments | None], ignore: Sequence[str]) -> None:
+    """The first of `tables` has the features. One that is already read takes its room too."""
+    sources: list[Any] = [s for table in tables if table is not None for s in sources_of(table)]
+    if not sources:
+        return
+    first = sources[0]
+    if isinstance(first, RankingData):
+        name, width = first.origin.name, len(first.schema.names)
+    else:
+        unused = [why_not_a_feature(n) or named(ignore, n) for n in first_columns(first)]
+        name, width = name_of(first), sum(not each for each in unused)
+    rows = (s.rows if isinstance(s, RankingData) else estimate_rows(s) for s in sources)
+    require_room(name, sum(rows), width)
 
 
 def require_room(name: str, rows: int, features: int) -> None:

@@ -1,0 +1,99 @@
+"""Where a job runs: in memory, a part at a time on this machine, or on Spark."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from rankloop.core.data import RankingData
+from rankloop.core.engine import one_machine
+from rankloop.core.errors import InputError, choose
+from rankloop.core.memory import available_memory
+from rankloop.readers.row_groups import stretches_of
+from rankloop.readers.splits import Reader, Tables, is_address
+from rankloop.readers.tables import sources_of
+
+_MOST_HELD = 2**30
+# Reading holds each feature twice as float32, and ids, labels and orders for each row.
+_BYTES_PER_CELL, _BYTES_PER_ROW = 8, 200
+
+
+def is_spark_frame(source: object) -> bool:
+    return type(source).__module__.startswith("pyspark.sql") and hasattr(source, "sparkSession")
+
+
+def wants_spark(engine: Any, master: str | None, *inputs: Any) -> bool:
+    sources = _flat(inputs)
+    if engine is not None and not type(engine).__module__.startswith("pyspark.sql"):
+        choose(dict.fromkeys(["embedded", "spark"]), str(engine), "engine")
+    has_frame = any(map(is_spark_frame, sources))
+    if engine not in (None, "embedded") or (engine is None and has_frame):
+        return True
+    needs = [*filter(is_address, sources), *["A Spark DataFrame"] * has_frame]
+    if needs or master is not None:
+        raise InputError(f"{[*needs, '--master'][0]} is for Spark. Add --engine spark.")
+    return False
+
+
+def refuse_on_spark(asked: Mapping[str, object]) -> None:
+    """`asked` says, for each thing that Spark does not do, whether it was asked of Spark."""
+    if names := [name for name, is_asked in asked.items() if is_asked]:
+        raise InputError(
+            f"{names[0]} is not available on Spark. Run without --engine spark, or do without it."
+        )
+
+
+def refuse_logs(kind: str) -> None:
+    """`kind` is what `glance` found."""
+    refuse_on_spark({"A session log": kind == "sessions", "A click log": kind == "clicks"})
+
+
+@contextmanager
+def spark_reader(engine: Any, master: str | None, *inputs: Any) -> Iterator[Reader | None]:
+    """None unless Spark is asked for."""
+    if not wants_spark(engine, master, *inputs):
+        yield None
+        return
+    if find_spec("pyspark") is None:
+        raise InputError("Spark is not installed. Run: pip install 'rankloop[spark]'")
+    from rankloop.spark.engine import spark_engine
+    from rankloop.spark.reader import SparkReader
+    from rankloop.spark.session import session_for
+
+    frames = filter(is_spark_frame, _flat(inputs))
+    given = next((frame.sparkSession for frame in frames), None if engine == "spark" else engine)
+    with session_for(given, master) as session, spark_engine(session) as running:
+        yield SparkReader(running)
+
+
+def tables_on(reader: Reader, data: Any) -> Tables:
+    refuse_on_spark({"A table that `read` has put in memory": isinstance(data, RankingData)})
+    return Tables(sources_of(data), reader)
+
+
+@contextmanager
+def split_tables(engine: Any, master: str | None, data: Any) -> Iterator[Tables | None]:
+    """The tables on Spark, or on this machine if they are large Parquet. Otherwise None."""
+    with spark_reader(engine, master, data) as reader:
+        if reader is not None:
+            yield tables_on(reader, data)
+        elif _is_large_parquet(data):
+            with one_machine() as here:
+                yield tables_on(Reader(here), data)
+        else:
+            yield None
+
+
+def _is_large_parquet(data: Any) -> bool:
+    needed = 0
+    for source in _flat([data]):
+        stretches = stretches_of(source) if isinstance(source, str | os.PathLike) else None
+        if not stretches:
+            return False
+        needed += sum(s.rows * (s.columns * _BYTES_PER_CELL + _BYTES_PER_ROW) for s in stretches)
+    return needed > min(_MOST_HELD, available_memory() // 2)
+
+
+def _flat(inputs: Any) -> list[Any]:
+    return [s for each in inputs for s in (each if isinstance(each, list | tuple) else [each])]

@@ -1,0 +1,41 @@
+"""`rl.train` on Spark."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rankloop.api.engines import refuse_logs, spark_reader, tables_on
+from rankloop.api.loading import glance
+from rankloop.core.words import listed
+from rankloop.ranking.model import Model
+from rankloop.ranking.sharded.training import train_on_tables
+from rankloop.ranking.training import Recipe
+from rankloop.readers.judgments import Judgments
+from rankloop.readers.roles import Request
+
+
+def train_on_spark(
+    data: Judgments,
+    test: Judgments | None,
+    recipe: Recipe,
+    *,
+    engine: Any,
+    master: str | None,
+    metrics: Sequence[str],
+    by: Sequence[str],
+    use: Sequence[str],
+    columns: Mapping[str, Any],
+) -> Model:
+    if unknown := columns.keys() - {"query", "doc", "label", "label_kind", "ignore"}:
+        raise TypeError(f"train() got an unexpected keyword argument {min(unknown)!r}")
+    with spark_reader(engine, master, data, test) as reader:
+        from rankloop.spark.boosting import boost
+
+        assert reader
+        tables = tables_on(reader, data)
+        refuse_logs(glance(tables.openings, columns).kind)
+        roles = (columns.get(role) for role in ("query", "doc", "label"))
+        request = Request(*roles, ignore=listed(columns.get("ignore")), use=use)
+        theirs = None if test is None else tables_on(reader, test)
+        return train_on_tables(
+            tables, theirs, request, columns.get("label_kind"), recipe, boost, metrics, by
+        )

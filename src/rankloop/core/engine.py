@@ -1,0 +1,139 @@
+"""Work on data in parts. An engine decides where the parts lie, and where the work runs.
+
+A job is written once against these two types. `OneMachine` runs it a part at a time, with
+temporary files between the steps, and `rankloop.spark` runs it on a cluster.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import mkdtemp
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from rankloop.core.errors import InputError
+from rankloop.core.scratch import scratch_folder
+
+Work = Callable[[Iterator[Any]], Iterable[Any]]
+"""From one part's items to new items. It may be pickled, and run more than once."""
+
+
+class Parts(Protocol):
+    """Items in numbered parts. Nothing need be computed until they are asked for."""
+
+    def map(self, work: Work) -> "Parts": ...
+
+    def shuffle(self, count: int) -> "Parts":
+        """Send each `(number, item)` to the part of that number, where order is not kept."""
+
+    def beside(self, other: "Parts") -> "Parts":
+        """Each part with the other's of the same number. Both come from shuffles to one count."""
+
+    def kept(self) -> "Parts":
+        """The same, stored on disk for several uses."""
+
+    def collect(self) -> list[Any]: ...
+
+    def stream(self) -> Iterator[Any]:
+        """The items in the order of their parts, holding one part at a time."""
+
+
+class Engine(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many parts it works on at once."""
+
+    def spread(self, items: Sequence[Any]) -> Parts:
+        """A part for each item."""
+
+    def share(self, value: Any) -> Any:
+        """Something whose `value` any work can use, without a copy for each part."""
+
+
+def of_kind(parts: Parts, kind: str) -> Parts:
+    """Of work that yields `(kind, item)`, the items of one kind."""
+    return parts.map(partial(_of_kind, kind))
+
+
+def _of_kind(wanted: str, items: Iterator[tuple[str, Any]]) -> Iterator[Any]:
+    return (item for kind, item in items if kind == wanted)
+
+
+@dataclass(frozen=True)
+class OneMachine:
+    scratch: Path
+    slots: int = 1
+
+    def spread(self, items: Sequence[Any]) -> Parts:
+        return _InTurn([partial(iter, [item]) for item in items], self.scratch)
+
+    def share(self, value: Any) -> Any:
+        return SimpleNamespace(value=value)
+
+
+@contextmanager
+def one_machine() -> Iterator[OneMachine]:
+    with scratch_folder() as scratch:
+        yield OneMachine(scratch)
+
+
+_Part = Callable[[], Iterator[Any]]
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    parts: Sequence[_Part]
+    scratch: Path
+
+    def map(self, work: Work) -> Parts:
+        return _InTurn([partial(_worked, work, part) for part in self.parts], self.scratch)
+
+    def shuffle(self, count: int) -> Parts:
+        return self._stored(self.stream(), count)
+
+    def beside(self, other: Parts) -> Parts:
+        assert isinstance(other, _InTurn)
+        pairs = zip(self.parts, other.parts, strict=True)
+        return _InTurn([partial(_joined, pair) for pair in pairs], self.scratch)
+
+    def kept(self) -> Parts:
+        numbered = ((number, item) for number, part in enumerate(self.parts) for item in part())
+        return self._stored(numbered, len(self.parts))
+
+    def collect(self) -> list[Any]:
+        return list(self.stream())
+
+    def stream(self) -> Iterator[Any]:
+        return _joined(self.parts)
+
+    def _stored(self, numbered: Iterator[tuple[int, Any]], count: int) -> Parts:
+        folder = Path(mkdtemp(dir=self.scratch))
+        for number, item in numbered:
+            try:
+                with (folder / str(number)).open("ab") as file:
+                    pickle.dump(item, file, protocol=5)
+            except OSError as error:
+                raise InputError(
+                    f"Could not write to the temporary folder: {error.strerror}. Make room "
+                    "there, or name another in TMPDIR."
+                ) from error
+        return _InTurn([partial(_items_in, folder / str(n)) for n in range(count)], self.scratch)
+
+
+def _worked(work: Work, part: _Part) -> Iterator[Any]:
+    return iter(work(part()))
+
+
+def _joined(parts: Iterable[_Part]) -> Iterator[Any]:
+    return chain.from_iterable(part() for part in parts)
+
+
+def _items_in(path: Path) -> Iterator[Any]:
+    if path.exists():
+        with path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)

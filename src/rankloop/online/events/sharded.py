@@ -1,0 +1,199 @@
+"""A database whose tables are cut into shards on an engine.
+
+Each shard runs the one SQL in a DuckDB of its own, so every engine gives the same answer. This
+process holds the tables with no rows. A shard's rows travel as Parquet, which the engine moves
+and stores without looking inside.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rankloop.core.engine import Engine, Parts
+from rankloop.core.errors import InputError
+from rankloop.online.events.database import Database, scratch_database
+
+ROWS_PER_SHARD = 4_000_000
+_CREATE = re.compile(r"\s*CREATE (VIEW|TABLE) (\w+) AS\s(.*?);?\s*", re.DOTALL)
+
+Piece = tuple[str, bytes | Path]
+"""A table's name, and a Parquet file with some of its rows."""
+
+
+@dataclass(frozen=True)
+class _Query:
+    """All that a shard needs besides its rows."""
+
+    sql: str
+    tables: Mapping[str, str]
+    """For each, a query that has its columns and no rows."""
+    views: Mapping[str, str]
+    variables: Mapping[str, object]
+    settings: Sequence[str]
+
+    def run(
+        self, answer: Callable[[Database, str], Iterator[Any]], pieces: Iterator[Piece]
+    ) -> Iterator[Any]:
+        with scratch_database(threads=1) as db:
+            files: dict[str, list[Path]] = {name: [] for name in self.tables}
+            for number, (name, content) in enumerate(pieces):
+                file = content if isinstance(content, Path) else db.scratch / f"{number}.parquet"
+                if isinstance(content, bytes):
+                    file.write_bytes(content)
+                files[name].append(file)
+            for name, value in self.variables.items():
+                db.bind(name, value)
+            for name, empty in self.tables.items():
+                db.view_files(name, files[name], empty)
+            views = (f"CREATE VIEW {name} AS {sql}" for name, sql in self.views.items())
+            for statement in (*views, *self.settings):
+                db.run(statement)
+            yield from answer(db, self.sql)
+
+
+class ShardedDatabase(Database):
+    def __init__(self, outline: Database, engine: Engine) -> None:
+        super().__init__(outline.connection, outline.scratch)
+        self.engine, self.shards = engine, engine.slots
+        self._height = 0
+        self._tables: dict[str, Parts] = {}
+        self._views: dict[str, str] = {}
+        self._variables: dict[str, object] = {}
+        self._settings: list[str] = []
+
+    def run(self, sql: str) -> None:
+        for statement in self.connection.extract_statements(sql):
+            self.connection.execute(statement)
+            made = _CREATE.fullmatch(statement.query)
+            if made is None:
+                assert statement.query.split()[0] in ("SET", "RESET")
+                self._settings.append(statement.query)
+            elif made[1] == "VIEW":
+                self._views[made[2]] = made[3]
+            else:
+                self._tables[made[2]] = self._on_shards(made[3], partial(_stored, made[2])).kept()
+
+    def frame(self, sql: str) -> pl.DataFrame:
+        return pl.concat(self._on_shards(sql, _frame).collect())
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._on_shards(sql, _rows).collect()
+
+    def tally(self, sql: str) -> pl.DataFrame:
+        [merged] = self._on_shards(sql, _tally).shuffle(1).map(_merged).collect()
+        return merged
+
+    def bind(self, name: str, value: object) -> str:
+        self._variables[name] = value
+        return super().bind(name, value)
+
+    def gather(self, name: str, sql: str, *, by: str) -> None:
+        self.connection.execute(f"CREATE TABLE {name} AS {sql}")
+        # The hash's lowest bits choose the users that are plotted.
+        dealt = f"SELECT *, (hash({by}) >> 24) % {self.shards} AS shard FROM ({sql})"
+        self._tables[name] = self._on_shards(dealt, partial(_dealt, name)).shuffle(self.shards)
+
+    def attach(self, name: str, files: Sequence[Path], schema: pa.Schema) -> None:
+        runs: list[list[Piece]] = [[]]
+        height = 0
+        for file in files:
+            if height > ROWS_PER_SHARD // 2 * len(runs):
+                runs.append([])
+            height += _height_of(file)
+            # Copies of live segments are on this machine alone.
+            is_copy = file.parent == self.scratch
+            runs[-1].append((name, file.read_bytes() if is_copy else file.absolute()))
+        self.adopt(name, self.engine.spread(runs).map(_flat), schema, height)
+
+    def adopt(self, name: str, pieces: Parts, schema: pa.Schema, height: int) -> None:
+        """Make a table of pieces in no order. Adopt every table before the first `gather`."""
+        self.connection.from_arrow(schema.empty_table()).create(name)
+        self._tables[name] = pieces
+        self._height += height
+        self.shards = max(self.engine.slots, math.ceil(self._height / ROWS_PER_SHARD))
+
+    def find_repeats(self, source: str, key: str, name: str) -> int:
+        self.connection.execute(f"CREATE TABLE {name} (mark UBIGINT)")
+        repeats = self._on_shards(f"FROM {source}", partial(_repeats, source, key, name))
+        self._tables[name] = repeats.kept()
+        return self.count(name)
+
+    def _on_shards(self, sql: str, answer: Callable[[Database, str], Iterator[Any]]) -> Parts:
+        needed = self._needs(sql)
+        tables = [name for name in self._tables if name in needed]
+        query = _Query(
+            sql,
+            {name: self._empty(name) for name in tables},
+            {name: view for name, view in self._views.items() if name in needed},
+            dict(self._variables),
+            tuple(self._settings),
+        )
+        pieces = reduce(lambda a, b: a.beside(b), (self._tables[name] for name in tables))
+        return pieces.map(partial(query.run, answer))
+
+    def _needs(self, sql: str) -> set[str]:
+        """The tables and views that a query reads, also through views."""
+        [(tree,)] = self.connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+        names = set(re.findall(r'"table_name":"(\w+)"', tree))
+        return names.union(*(self._needs(self._views[n]) for n in names if n in self._views))
+
+    def _empty(self, table: str) -> str:
+        outline = self.connection.table(table)
+        columns = zip(outline.columns, outline.types, strict=True)
+        return f"""(SELECT {", ".join(f'NULL::{t} AS "{c}"' for c, t in columns)} LIMIT 0)"""
+
+
+def _height_of(file: Path) -> int:
+    try:
+        return pq.read_metadata(file).num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file} could not be read. Restore or remove it.") from error
+
+
+def _flat(runs: Iterator[list[Piece]]) -> Iterator[Piece]:
+    for run in runs:
+        yield from run
+
+
+def _frame(db: Database, sql: str) -> Iterator[pl.DataFrame]:
+    yield db.frame(sql)
+
+
+def _rows(db: Database, sql: str) -> Iterator[tuple[Any, ...]]:
+    yield from db.rows(sql)
+
+
+def _tally(db: Database, sql: str) -> Iterator[tuple[int, pl.DataFrame]]:
+    yield 0, db.tally(sql)
+
+
+def _merged(tallies: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    yield reduce(
+        lambda a, b: pl.concat([a, b]).group_by(pl.exclude("alike")).agg(pl.sum("alike")), tallies
+    )
+
+
+def _stored(name: str, db: Database, sql: str) -> Iterator[Piece]:
+    file = db.scratch / "table.parquet"
+    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet)", [str(file)])
+    yield name, file.read_bytes()
+
+
+def _repeats(source: str, key: str, name: str, db: Database, sql: str) -> Iterator[Piece]:
+    db.find_repeats(source, key, name)
+    return _stored(name, db, f"FROM {name}")
+
+
+def _dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
+    folder = db.scratch / "dealt"
+    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, PARTITION_BY shard)", [str(folder)])
+    for file in folder.glob("*/*.parquet"):
+        yield int(file.parent.name.removeprefix("shard=")), (name, file.read_bytes())

@@ -1,0 +1,157 @@
+"""XGBoost on lessons: across the cluster, or in this process if the cluster is this machine."""
+
+import math
+import pickle
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+
+from rankloop.core.data import offsets_of
+from rankloop.core.engine import Parts
+from rankloop.core.words import counted
+from rankloop.ranking.forest import from_xgboost
+from rankloop.ranking.rankers import xgboost as embedded
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists
+from rankloop.ranking.rankers.settings import blaming_settings
+from rankloop.ranking.rankers.sizing import MOST_TREES, PATIENCE, size_of
+from rankloop.ranking.sharded.lessons import STOP, Lesson
+from rankloop.ranking.sharded.training import Course
+from rankloop.ranking.training.room import require_room
+from rankloop.spark.engine import SparkParts
+from rankloop.spark.reader import partition_number
+from rankloop.spark.session import is_local
+
+_CELLS_PER_WORKER, _QUERIES_PER_WORKER, _USUAL_TREES = 2_000_000, 200, 300
+_COLUMNS = "features array<float>, label double, qid int, stops boolean"
+
+
+def boost(lessons: Parts, course: Course) -> tuple[Fit, tuple[str, ...]]:
+    assert isinstance(lessons, SparkParts)
+    if is_local(lessons.engine.session.sparkContext.master) and not is_offline():
+        note = (
+            "The master is this machine, so the trees were grown in one process. XGBoost's "
+            "distributed workers would have listened on every network interface."
+        )
+        return _in_this_process(lessons, course), (note,)
+    return _on_workers(lessons, course)
+
+
+def is_offline() -> bool:
+    """Whether nothing but this machine can reach a port that is opened here."""
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
+def _in_this_process(lessons: Parts, course: Course) -> Fit:
+    require_room(course.name, course.rows, len(course.schema.names))
+    held: list[Lesson] = list(lessons.stream())
+
+    def lists(uses: set[int]) -> Lists:
+        parts = [lesson.only(uses) for lesson in held]
+        return Lists(
+            np.concatenate([part.features for part in parts]),
+            np.concatenate([part.grades for part in parts]),
+            offsets_of(np.concatenate([part.sizes for part in parts])),
+            course.schema.category_counts,
+        )
+
+    stopping = {STOP} if course.stops_early else set()
+    train, stop_on = lists({*course.uses} - stopping), lists(stopping) if stopping else None
+    held.clear()
+    return embedded.fit(Job(train, course.params, course.seed, stop_on))
+
+
+def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ...]]:
+    from xgboost.spark import SparkXGBRanker
+    from xgboost.spark.utils import _get_max_num_concurrent_tasks
+
+    session, width = lessons.engine.session, len(course.schema.names)
+    settings = _settings(course)
+    trees = settings.pop("n_estimators", MOST_TREES if course.stops_early else _USUAL_TREES)
+    counts = lessons.rdd.map(lambda lesson: (partition_number(), len(lesson.uses))).collect()
+    # XGBoost wants small whole numbers as ids, and hashes would collide.
+    firsts = dict(
+        zip(
+            (n for n, _ in counts),
+            offsets_of(np.array([c for _, c in counts])).tolist(),
+            strict=False,
+        )
+    )
+    is_ndcg = settings["objective"] == "rank:ndcg"
+    pieces = lessons.rdd.flatMap(
+        lambda lesson: _pieces(lesson, firsts[partition_number()], course, is_ndcg)
+    )
+    rows = session.createDataFrame(pieces, "piece binary").mapInArrow(_unpacked, _COLUMNS)
+    workers = min(
+        _get_max_num_concurrent_tasks(session.sparkContext),
+        math.ceil(course.rows * width / _CELLS_PER_WORKER),
+        math.ceil(course.queries / _QUERIES_PER_WORKER),
+    )
+    learner = {"eval_metric": "ndcg@30", "verbosity": 0, "ndcg_exp_gain": False, **settings}
+    if course.stops_early:
+        learner |= {"validation_indicator_col": "stops", "early_stopping_rounds": PATIENCE}
+    with blaming_settings("XGBoost", course.params, Py4JJavaError):
+        ranker = SparkXGBRanker(
+            qid_col="qid",
+            num_workers=max(workers, 1),
+            # Without it, a query may be split between workers.
+            force_repartition=True,
+            n_estimators=trees,
+            feature_types=[
+                "c" if c in course.schema.category_counts else "q" for c in range(width)
+            ],
+            verbose=False,
+            **learner,
+        )
+        model = ranker.fit(rows).get_booster()
+    if course.stops_early:
+        model = model[: model.best_iteration + 1]
+    gains, grown = model.get_score(importance_type="total_gain"), model.num_boosted_rounds()
+    fit = Fit(
+        from_xgboost(model),
+        settings | {"n_estimators": grown},
+        np.array([gains.get(f"f{column}", 0.0) for column in range(width)]),
+        {SOLE_BOOSTER: grown},
+        {"xgboost.json": bytes(model.save_raw("json"))},
+    )
+    return fit, (f"The trees were grown on Spark, by {counted(max(workers, 1), 'worker')}.",)
+
+
+def _settings(course: Course) -> dict[str, Any]:
+    """Those of the `xgboost` ranker for a table of this size. Spark sets the threads."""
+    features = np.broadcast_to(np.float32(0), (course.rows, len(course.schema.names)))
+    size = size_of(Lists(features, np.empty(0), np.arange(course.queries + 1), {}))
+    return {
+        "objective": "rank:ndcg",
+        "learning_rate": size.learning_rate,
+        "max_depth": round(np.log2(size.leaves)),
+        "min_child_weight": (size.rows_per_leaf - 1) / 20,
+        "colsample_bytree": size.feature_share,
+        "subsample": 0.8,
+        "seed": course.seed,
+        **course.params,
+    }
+
+
+def _pieces(lesson: Lesson, first: int, course: Course, is_ndcg: bool) -> Iterator[tuple[bytes]]:
+    lists, uses = lesson.only(course.uses), lesson.uses[np.isin(lesson.uses, course.uses)]
+    features = lists.finite_features()
+    offsets = np.arange(0, features.size + 1, features.shape[1], dtype=np.int32)
+    batch = pa.record_batch(
+        {
+            "features": pa.ListArray.from_arrays(offsets, features.ravel()),
+            "label": np.exp2(lists.grades) - 1 if is_ndcg else lists.grades,
+            "qid": np.repeat(np.arange(len(uses), dtype=np.int32) + first, lists.sizes),
+            "stops": np.repeat(uses == STOP, lists.sizes),
+        }
+    )
+    yield (pickle.dumps(batch),)
+
+
+def _unpacked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for piece in batch["piece"]:
+            yield pickle.loads(piece.as_py())

@@ -1,0 +1,90 @@
+"""`rank` for tables that stay on the cluster: the rows never pass through the driver."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window, functions
+from pyspark.sql.types import DoubleType, LongType, StringType, StructField, StructType
+
+from rankloop.core.errors import InputError
+from rankloop.core.files import PathLike, atomic_folder
+from rankloop.core.progress import track
+from rankloop.ranking.model import Model
+from rankloop.ranking.sharded.ranks import for_workers
+from rankloop.ranking.sharded.rows import read_rows
+from rankloop.readers.frames import IN_MEMORY
+from rankloop.readers.loaded import column_names
+from rankloop.readers.roles import Request
+from rankloop.readers.row_groups import stretches_of
+from rankloop.readers.splits import ROW_BITS, Tables, is_address
+from rankloop.readers.writing import free_names
+from rankloop.spark.engine import guarded
+from rankloop.spark.reader import SparkReader, partition_number, placed, reason_of
+
+
+def table_to_rank(tables: Tables, out: PathLike | None) -> DataFrame:
+    """Refuses, before the work, what Spark cannot write."""
+    reader, [source, *others] = tables.reader, tables.sources
+    assert isinstance(reader, SparkReader)
+    folder = None if out is None or is_address(out) else Path(out).expanduser()
+    if folder and (folder.suffix != ".parquet" or folder.exists()):
+        raise InputError(
+            f"Spark writes this table as a new folder of Parquet files, and cannot write {out}. "
+            "Give a name that ends in .parquet and is not taken."
+        )
+    table = reader.table(source)
+    if table is None and isinstance(source, str | Path) and stretches_of(source):
+        table = reader.parquet(f"file://{Path(source).expanduser().absolute()}")
+    if table is None or others:
+        raise InputError(
+            "To write the rows itself, Spark needs one DataFrame, or one Parquet file or folder. "
+            "Give that, or give paths and a file on this machine as --out."
+        )
+    return table
+
+
+def ranked(table: DataFrame, model: Model, request: Request) -> tuple[DataFrame, list[str]]:
+    """The rows in their order with the score and the new position, and the names of those two."""
+    score, position, query, row = free_names(
+        ["score", "new_position", "_query", "_row"], table.columns
+    )
+    added = zip((score, query, row), (DoubleType(), StringType(), LongType()), strict=True)
+    schema = StructType([*table.schema, *(StructField(*each) for each in added)])
+    # It is not released with the job, since the DataFrame is computed when the caller likes.
+    shared = table.sparkSession.sparkContext.broadcast(for_workers(model))
+    scored = table.mapInArrow(guarded(partial(_scored, shared, request, schema.names)), schema)
+    within = Window.partitionBy(query).orderBy(functions.desc(score), row)
+    numbered = scored.withColumn(position, functions.row_number().over(within).cast("long"))
+    return numbered.orderBy(row).drop(query, row), [score, position]
+
+
+def write(table: DataFrame, out: PathLike) -> None:
+    with track(f"Writing {out}"):
+        if is_address(out):
+            try:
+                table.write.parquet(str(out))
+            except Exception as error:
+                raise InputError(f"Spark could not write {out}: {reason_of(error)}") from error
+        else:
+            with atomic_folder(out) as draft:
+                table.write.parquet(f"file://{draft}", mode="append")
+
+
+def _scored(
+    model: Any, request: Request, names: list[str], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    first, done = partition_number() << ROW_BITS, 0
+    for batch in batches:
+        frame = pl.DataFrame(batch.rename_columns(column_names(IN_MEMORY, batch.column_names)))
+        rows = read_rows(placed(frame, IN_MEMORY, done + 1), request, 0, first + done)
+        more = (
+            pa.array(model.value.score_block(rows.features, 1)),
+            rows.keys["query"].rechunk().to_arrow().cast(pa.string()),
+            pa.array(rows.keys["row"].to_numpy()),
+        )
+        yield pa.record_batch([*batch.columns, *more], names=names)
+        done += len(batch)

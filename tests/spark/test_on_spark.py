@@ -1,0 +1,197 @@
+"""Real Spark on loopback, with two executors in processes of their own."""
+
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rankloop as rl
+from rankloop.core.results import plain
+from rankloop.spark.session import started
+from tests.spark import inputs
+from tests.spark.same import assert_same
+
+pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
+
+
+@pytest.fixture(scope="module")
+def spark():
+    with started("local-cluster[2,1,1024]") as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def model():
+    known = inputs.judgments(3000, 150).filter(pl.col("colour") != "blue").drop("score")
+    return rl.train(known, ranker="lightgbm", params={"n_estimators": 15}, folds=2)
+
+
+def frame_of(spark, table, tmp_path):
+    """A DataFrame of several partitions, with the table's rows in their order."""
+    folder = inputs.scattered(tmp_path / "frame", table, files=2)
+    first, second = (spark.read.parquet(str(file)) for file in sorted(folder.iterdir()))
+    return first.union(second)
+
+
+def executors_of(spark):
+    """The ids of the executor processes that this session's JVM started."""
+    tasks = Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/task")
+    children = [pid for file in tasks.glob("*/children") for pid in file.read_text().split()]
+    return [
+        int(p) for p in children if b"ExecutorBackend" in Path(f"/proc/{p}/cmdline").read_bytes()
+    ]
+
+
+def test_analyze_engagements_in_a_dataframe(spark, tmp_path):
+    table, before = inputs.engagements(), spark.conf.getAll
+    expected = rl.analyze(table, **inputs.BY_VALUE)
+    assert_same(rl.analyze(frame_of(spark, table, tmp_path), **inputs.BY_VALUE), expected)
+    assert {c.name for c in expected.checks if not c.ok} >= {"robots", "duplicates"}
+    assert spark.conf.getAll == before
+    assert spark.sparkContext._jsc.getPersistentRDDs().isEmpty()
+
+
+@pytest.mark.parametrize("stage", ["interleaving", "ab"])
+def test_analyze_an_event_folder(spark, tmp_path, stage):
+    folder, options = inputs.event_folder(tmp_path), {"stage": stage, **inputs.BY_VALUE}
+    expected = rl.analyze(folder, **options)
+    found = rl.analyze(folder, engine=spark, **options)
+    assert_same(found, expected)
+    assert_same(plain(found.details.periods), plain(expected.details.periods))
+    assert_same(plain(found.details.shown), plain(expected.details.shown))
+    assert len(executors_of(spark)) == 2
+
+
+def test_analyze_a_row_per_user_by_the_command(spark, cli, tmp_path):
+    inputs.ab_users().write_csv(tmp_path / "ab.csv", separator=";")
+    command = ["analyze", tmp_path / "ab.csv", "--by", "country", "--covariate", "before"]
+    command += ["--metric", "revenue", "--metric", "clicks/searches"]
+    expected = cli.json(*command)
+    assert_same(cli.json(*command, "--engine", "spark"), expected)
+    assert expected["comparisons"][0]["outliers"] == 1
+
+
+def test_rank_files_and_dataframes(spark, model, tmp_path):
+    table = inputs.judgments()
+    table[:2500].write_csv(tmp_path / "a.csv")
+    sources = [tmp_path / "a.csv", inputs.scattered(tmp_path / "b", table[2500:])]
+    expected = rl.rank(model, sources, tmp_path / "out.csv")
+    written = (tmp_path / "out.csv").read_bytes()
+    assert_same(rl.rank(model, sources, tmp_path / "out.csv", engine="spark"), expected)
+    assert (tmp_path / "out.csv").read_bytes() == written
+
+    expected = rl.rank(model, table, tmp_path / "one.parquet")
+    found = rl.rank(model, frame_of(spark, table, tmp_path), tmp_path / "many.parquet")
+    assert (found.rows, found.inputs) == (expected.rows, expected.inputs)
+    assert found.table.columns == [*table.columns, "rankloop_score", "new_position"]
+    rows = pl.read_parquet(tmp_path / "many.parquet" / "*.parquet")
+    assert rows.equals(pl.read_parquet(tmp_path / "one.parquet"))
+
+
+def test_evaluate_at_an_address(spark, model, tmp_path):
+    folder = inputs.scattered(tmp_path / "table", inputs.judgments(), files=1)
+    options = {"score": "score", "by": "country", "metrics": ["ndcg@5", "err", "map"]}
+    expected = rl.evaluate(folder, model, **options)
+    found = rl.evaluate(folder.as_uri(), model, engine="spark", **options)
+    assert_same(replace(found, inputs=()), replace(expected, inputs=()))
+    assert found.inputs[0].endswith(expected.inputs[0])
+
+
+def test_audit_counts_exactly_and_says_what_is_sampled(spark, tmp_path, monkeypatch):
+    table = inputs.judgments().with_columns(flat=1, nearly=0, leak=pl.col("label") * 2)
+    table[77, "nearly"], table[78, "x"], table[79, "colour"] = 5, np.inf, "rare"
+    folder = inputs.scattered(tmp_path / "table", table)
+    expected = rl.audit(folder)
+    assert_same(rl.audit(folder, engine=spark), expected)
+
+    monkeypatch.setattr("rankloop.ranking.sharded.samples.SAMPLE_CELLS", 15_000)
+    found = rl.audit(folder, engine=spark)
+    assert 30 < found.sampled_queries < 150 and "may miss" in repr(found)
+    assert (found.rows, found.queries, found.labels) == (6000, 300, expected.labels)
+    for ours, theirs in zip(found.to_dict()["columns"], expected.to_dict()["columns"], strict=True):
+        exact = ("name", "missing", "infinite", "zeros", "lowest", "highest")
+        assert [ours[key] for key in exact] == [theirs[key] for key in exact]
+    kinds = {(finding.kind, finding.columns) for finding in found.findings}
+    assert kinds >= {("constant", ("flat",)), ("leak", ("leak",)), ("infinite", ("x",))}
+    rl.report(found, tmp_path / "audit.html")
+
+
+def test_a_mistake_on_an_executor_is_the_usual_message(spark, cli, tmp_path):
+    table = inputs.judgments()
+    table[4500, "label"] = None
+    folder = inputs.scattered(tmp_path / "table", table)
+    message = cli.refusal("evaluate", folder, "--engine", "spark")
+    assert message.splitlines()[-1] == cli.refusal("evaluate", folder).splitlines()[-1]
+    assert "part-2.parquet, row 501" in message and "java" not in message.lower()
+
+
+def test_what_spark_cannot_do_is_refused_by_name(spark, cli, tmp_path):
+    inputs.judgments().with_columns(position=1, clicked=0).drop("label").write_csv(
+        tmp_path / "c.csv"
+    )
+    (tmp_path / "letor.txt").write_text("1 qid:1 1:0.5\n0 qid:1 1:0.2\n")
+    assert "click log" in cli.refusal("evaluate", tmp_path / "c.csv", "--engine", "spark")
+    assert "LETOR" in cli.refusal("audit", tmp_path / "letor.txt", "--engine", "spark")
+    assert "as Parquet" in cli.refusal("audit", (tmp_path / "none").as_uri(), "--engine", "spark")
+    with pytest.raises(rl.InputError, match="is running on local-cluster"):
+        rl.audit(tmp_path / "c.csv", engine="spark", master="local[1]")
+
+
+def test_training_on_a_local_master_opens_no_port(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("rankloop.spark.boosting.is_offline", lambda: False)
+    monkeypatch.setattr("rankloop.spark.boosting._on_workers", None)
+    monkeypatch.setattr("rankloop.ranking.sharded.samples.SAMPLE_CELLS", 20_000)
+    table = inputs.judgments(numbered=True).with_columns(leak=pl.col("label") * 2)
+    table[79, "colour"] = "rare"
+    shared = table.filter(pl.col("query_id") == "5")
+    test = pl.concat(
+        [
+            inputs.judgments(1000, 50, 1).with_columns(query_id="t" + pl.col("query_id")),
+            shared.drop("leak"),
+        ]
+    )
+    model = rl.train(table, test=test, engine=spark, params={"n_estimators": 20}, by="country")
+    assert "leak" not in model.features and "rare" in model.schema.categories["colour"]
+    assert "one process" in " ".join(model.training.notes)
+    assert model.record["data"]["rows"] == len(table) - len(shared)
+    assert rl.evaluate(table, model).seen_queries == {"xgboost": 299}
+    again = rl.evaluate(test, model).systems[0].metrics
+    assert model.training.test.systems[0].metrics == again and again["ndcg@10"].mean > 0.8
+
+
+def test_killing_an_executor_changes_nothing(spark, tmp_path):
+    folder = inputs.scattered(tmp_path / "log", inputs.ab_events())
+    context, options = spark.sparkContext, {"per_event": True, **inputs.BY_VALUE}
+    tracker = context.statusTracker()
+
+    def analyze():
+        context.setJobGroup("killed", "")
+        return rl.analyze(folder, engine=spark, **options)
+
+    def stages():
+        jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup("killed"))
+        return [info for job in jobs for n in job.stageIds if (info := tracker.getStageInfo(n))]
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(analyze)
+        # By then the rows are shuffled, so the executor takes some of them with it.
+        while len(tracker.getJobIdsForGroup("killed")) < 5:
+            assert not running.done()
+            time.sleep(0.02)
+        victim, jobs_at_the_kill = executors_of(spark)[0], 0
+        # Frozen first, until a job has stuck on one of its tasks.
+        os.kill(victim, signal.SIGSTOP)
+        while jobs_at_the_kill < (jobs_at_the_kill := len(tracker.getJobIdsForGroup("killed"))):
+            time.sleep(3)
+        os.kill(victim, signal.SIGKILL)
+        found = running.result()
+    assert len(tracker.getJobIdsForGroup("killed")) > jobs_at_the_kill
+    assert sum(stage.numFailedTasks for stage in stages()) > 0
+    assert_same(found, rl.analyze(folder, **options))
