@@ -37,9 +37,11 @@ FAULTS = {
     "cut parquet": (saved("write_parquet")[:-20], "truncated or damaged Parquet"),
     "cut xlsx": (saved("write_excel")[:-200], "is damaged"),
     "cut json": (saved("write_ndjson")[:-20], "line 30 is not valid JSON"),
+    "json cut in a word": ('{"qid": 1, "label": 0}\n{"qid": 1, "label": tr', "may be cut off"),
     "json of numbers": ('{"qid": 1, "label": 0}\n5\n', "not an object"),
     "json misfit": ('{"qid": 1, "x": 0.5}\n{"qid": 1, "x": [2]}\n', "line 2: 'x' holds [2]"),
     "deep json": ('{"a":' * 100_000 + "1" + "}" * 100_000, "nested too deeply"),
+    "deep json later": ("{}\n" + '{"a":' * 33 + "1" + "}" * 33 + "\n", "limit is 32 levels"),
     "noise": (np.random.default_rng(0).bytes(5000), "is not text"),
     "a TREC run": ("1 Q0 a 1 9.0 demo\n1 Q0 b 2 8.0 demo\n", "--run"),
     "a key per row": ("".join(f'{{"k{n}": 1}}\n' for n in range(19_000)), "too sparse"),
@@ -72,12 +74,13 @@ def test_files_that_expand_too_far(file, monkeypatch):
     assert "expands to more than" in refusal(file(buffer.getvalue(), "a.xlsx"))
 
 
-def test_a_sheet_with_a_far_stray_cell(tmp_path):
+@pytest.mark.parametrize("columns", [20, 16_001])
+def test_a_sheet_with_a_far_stray_cell(columns, tmp_path):
     with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["qid", "label"])
-        sheet.write(1_000_000, 16_000, "x")
-    assert "1,000,001 rows and 16,001 columns" in refusal(tmp_path / "a.xlsx")
+        sheet.write(1_000_000, columns - 1, "x")
+    assert f"1,000,001 rows and {columns:,} columns" in refusal(tmp_path / "a.xlsx")
 
 
 def test_trec_files_in_each_others_place(cases, file):

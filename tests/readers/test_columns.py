@@ -238,3 +238,41 @@ def test_values_that_a_model_never_saw_are_counted():
     source = table(5).with_columns(city=pl.Series(["Oslo", "OSLO", "OSLO", " ", None]))
     (note,) = rl.read(source, schema=Schema(("city",), {"city": ("Oslo",)})).origin.notes
     assert "in 2 of the rows ('OSLO')" in note
+
+
+def test_dates_saved_as_serial_days_and_remarks_are_left_out(file, small_batches):
+    rows = "".join(f"a,{n % 2},{45_000 + n},{45_000 + n},{n},{n},seen\n" for n in range(400))
+    path = file("qid,label,created_at,price,time,comments,Remarks\n" + rows)
+    data = rl.read(path)
+    assert data.schema.names == ("price", "time", "comments")
+    assert column(data, "time") == list(range(400))
+    assert "a date" in data.origin.left_out["created_at"]
+    assert "label away" in data.origin.left_out["Remarks"]
+    assert len(rl.read(path, use=["created_at", "Remarks"]).schema.names) == 5
+
+
+def test_a_list_of_numbers_gives_features_if_named():
+    source = pl.DataFrame({"qid": "a", "label": [0, 1, 0], "x": [[1, 2], None, [5, None]]})
+    assert "--use" in rl.read(source).origin.left_out["x"]
+    data = rl.read(source, use="x")
+    assert {name: column(data, name) for name in data.schema.names} == {
+        "x.0": [1, None, 5],
+        "x.1": [2, None, None],
+    }
+    np.testing.assert_array_equal(read_features(source, data.schema), data.features)
+    np.testing.assert_array_equal(rl.read(source, schema=data.schema).features, data.features)
+    ragged = source.with_columns(x=pl.Series([[1, 2], [3], [5, 6]]))
+    assert "row 2: 'x' holds 1 numbers" in refusal(ragged, use="x")
+
+
+@pytest.mark.parametrize("flags", ["Y N y", "t f t", "yes N Y"])
+def test_a_label_may_be_a_flag_of_one_letter(flags):
+    source = pl.DataFrame({"qid": "a", "label": flags.split()})
+    assert rl.read(source).labels.tolist() == [1, 0, 1]
+    assert "holds 'N'" in refusal(source.with_columns(label=pl.Series(["2", "N", "1"])))
+
+
+def test_a_letor_file_wider_than_the_model_is_noted(file):
+    path = file("1 qid:1 1:0.5 7:2\n")
+    assert "up to 7" in rl.read(path, schema=Schema(("1", "2"))).origin.notes[0]
+    assert not rl.read(path, schema=Schema(("1", "9"))).origin.notes

@@ -142,3 +142,27 @@ def test_quoted_text_arrives_as_written(tmp_path_factory, texts):
     source = pl.DataFrame({"qid": "q", "text": [f"a{text}" for text in texts], "label": 1})
     source.write_csv(path)
     assert read_table(path).frame["text"].to_list() == source["text"].to_list()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'qid label kind x\na 1 "b c" 0.5\na 0 d 2\n',
+        '  qid  label  kind    x\n    a      1  "b c"  0.5 \n    a      0  d       2\n',
+        '// saved today\n```json\n[{"qid": "a", "label": 1, "kind": "b c", "x": 0.5},\n'
+        '{"qid": "a", "label": 0, "kind": "d", "x": 2}]\n```\n',
+    ],
+)
+def test_spaces_between_columns_and_comments_around_an_array(text, file):
+    data = rl.read(file(text))
+    assert (column(data, "kind"), column(data, "x")) == (["b c", "d"], [0.5, 2])
+
+
+def test_a_cell_may_hold_a_long_document(file):
+    body = "a line\n" * 30_000
+    assert read_table(file(f'id,body\n1,"{body}"\n2,short\n')).frame["body"][0] == body
+
+
+def test_brackets_in_json_text_are_no_nesting(file):
+    record = {"id": '\\"[{' * 40, "list": [1]}
+    assert read_table(file(json.dumps(record))).frame["id"][0] == record["id"]

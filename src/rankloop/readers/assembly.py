@@ -10,11 +10,14 @@ from rankloop.core.errors import InputError, quoted
 from rankloop.core.schema import Schema
 from rankloop.readers import categories
 from rankloop.readers.cells import CellTypes
-from rankloop.readers.columns import is_id
+from rankloop.readers.columns import is_date, is_id, is_remark
 from rankloop.readers.features import to_block
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.pieces import Part, Piece
 from rankloop.readers.roles import Request
+
+# 1970 to 2100, as a spreadsheet counts days.
+_SERIAL_DAYS = (25_569, 73_051)
 
 
 def whole_column(pieces: Sequence[Piece], name: str) -> pl.Series:
@@ -62,6 +65,18 @@ def blank_features(block: Block, schema: Schema) -> Iterator[str]:
         yield f"No row has a value that the model can use for {quoted(blank)}."
 
 
+def beyond_the_model(parts: Sequence[Part], schema: Schema) -> Iterator[str]:
+    """A note on LETOR files that may be of another data set: their numbers would match anyway."""
+    known = max(map(int, filter(str.isdecimal, schema.names)), default=0)
+    for part in parts:
+        highest = max(map(int, filter(str.isdecimal, part.columns)), default=0)
+        if part.absent_is_zero and highest > known:
+            yield (
+                f"{part.name} has features up to {highest:,}, and the model reads none above "
+                f"{known:,}. Check that it numbers its features as the training files did."
+            )
+
+
 class Features:
     """Decides which columns are features, from their names and their cells."""
 
@@ -85,6 +100,9 @@ class Features:
                     f"{parts[0].name}: {name!r} mixes numbers with lists or dates. "
                     "Give it one kind of value, or drop it with --ignore."
                 )
+        for name in filter(is_date, names):
+            if not request.is_a_feature(name) and _holds_serial_days(pieces, name):
+                self.left_out[name] = categories.A_DATE
         self.schema = Schema(tuple(n for n in names if n not in self.left_out), self._values)
         for part in parts:
             _require_in(part, self.schema.names)
@@ -93,7 +111,7 @@ class Features:
         is_wanted = request.is_a_feature(name)
         kinds = {piece.rest.frame.schema.get(name, pl.Null()) for piece in pieces}
         if any(kind.is_nested() for kind in kinds):
-            self.left_out[name] = "a list; give each of its values a column"
+            self.left_out[name] = "a list; if it holds numbers, name it with --use"
             return
         if any(kind.is_temporal() for kind in kinds) and not is_wanted:
             self.left_out[name] = categories.A_DATE
@@ -108,6 +126,8 @@ class Features:
                 return
         values = cells.drop_nulls().unique().sort()
         why = categories.why_not_a_category(values, cells.count())
+        if is_remark(name) and not is_wanted:
+            why = "remarks, which may give the label away"
         # Many different numbers and a word are a mistake, even in a column that was asked for.
         if not (is_category or (is_wanted and not why) or categories.are_sizes(cells)):
             hint = "" if why else " If the column is a category, name it with --use."
@@ -134,10 +154,17 @@ def fill_block(parts: Sequence[Part], schema: Schema, rows: Ints) -> Block:
             if tuple(piece.names) != schema.names:
                 absent = 0 if piece.rest.absent_is_zero else np.nan
                 numbers = np.full((len(numbers), len(schema.names)), absent, np.float32)
-                numbers[:, [place_of[name] for name in piece.names]] = piece.numbers
+                used = [place for place, name in enumerate(piece.names) if name in place_of]
+                numbers[:, [place_of[piece.names[p]] for p in used]] = piece.numbers[:, used]
             block[rows[start : start + len(numbers)]] = numbers
             start += len(numbers)
     return block
+
+
+def _holds_serial_days(pieces: Sequence[Piece], name: str) -> bool:
+    found = [piece.numbers[:, piece.names.index(name)] for piece in pieces if name in piece.names]
+    days = pl.Series(np.concatenate([[], *found]), nan_to_null=True)
+    return bool(days.count()) and days.is_between(*_SERIAL_DAYS).all()
 
 
 def _require_in(part: Part, names: Iterable[str]) -> None:

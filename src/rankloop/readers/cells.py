@@ -12,7 +12,7 @@ MISSING = (
     *("", "null", "na", "n/a", "nan", "none", "<na>", "\\n", "-", "?", "."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
-_BOOLEANS = {"true": True, "false": False}
+_BOOLEANS = ("true", "false")
 _GLANCE = 200
 # Leading zeros, or more digits than float64 holds.
 _CODE = r"^\s*(0\d+|\d{16,})\s*$"
@@ -64,7 +64,7 @@ def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
     """A column as Float64, or an error that names the first cell that is not a number."""
     column = batch.frame[name]
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        text = as_text(column).str.replace("(?i)^yes$", "1").str.replace("(?i)^no$", "0")
+        text = _flags_as_digits(as_text(column))
         alone = replace(batch, frame=text.to_frame())
         column = CellTypes().apply(alone).frame.to_series()
         if column.dtype == pl.String:
@@ -74,6 +74,14 @@ def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
                 f"number is needed. Correct the cell{remedy}."
             )
     return column.cast(pl.Float64)
+
+
+def _flags_as_digits(text: pl.Series) -> pl.Series:
+    """A single letter counts only among other flags: beside numbers, `N` may be anything."""
+    yes, no = "yes", "no"
+    if text.str.contains(r"(?i)^\s*(y|n|t|f|yes|no)?\s*$").all():
+        yes, no = "yes|y|t", "no|n|f"
+    return text.str.replace(rf"(?i)^\s*({yes})\s*$", "1").str.replace(rf"(?i)^\s*({no})\s*$", "0")
 
 
 class CellTypes:
@@ -149,7 +157,7 @@ class CellTypes:
         self, distinct: pl.Series, column: pl.Series, batch: Loaded
     ) -> pl.Series | None:
         cells = tidy(distinct)
-        if cells.is_in(list(_BOOLEANS)).any() and cells.is_in([*_BOOLEANS, "0", "1"]).all():
+        if cells.is_in(_BOOLEANS).any() and cells.is_in([*_BOOLEANS, "0", "1"]).all():
             return cells.is_in(["true", "1"])
         readings = {mark: _spelt(cells, mark) for mark in _SPELLINGS}
         fits = {mark: r for mark, r in readings.items() if r.null_count() == cells.null_count()}

@@ -18,6 +18,10 @@ _RUN_TOGETHER = re.compile(
     r"|docno|sku|asin|url|query(text|string)"
 )
 _SAVED_INDEX = re.compile(r"unnamed:?\d+|indexlevel\d+|level\d|index|idx|row(nr|num|number|index)?")
+_DATE_WORD = re.compile(
+    r"date|time|^day$|^ts$|created|updated|modified|published|released|[\W_](at|on)$", re.IGNORECASE
+)
+_REMARK = re.compile(r"(remark|comment|note|memo|rationale|justification|explanation)s?")
 
 
 @lru_cache(maxsize=2**16)
@@ -34,6 +38,14 @@ _LABEL_NAMES = frozenset(map(plain, LABEL_NAMES)) - {"rating"}
 def is_id(name: str) -> bool:
     key = plain(name)
     return key in _ID_NAMES or bool(_ID_WORD.search(name) or _RUN_TOGETHER.fullmatch(key))
+
+
+def is_date(name: str) -> bool:
+    return bool(_DATE_WORD.search(name))
+
+
+def is_remark(name: str) -> bool:
+    return bool(_REMARK.fullmatch(plain(name)))
 
 
 def is_nameless(name: str) -> bool:

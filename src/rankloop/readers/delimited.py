@@ -11,12 +11,16 @@ import polars as pl
 
 from rankloop.core.errors import InputError
 from rankloop.readers.columns import is_nameless
-from rankloop.readers.grids import HEAD_ROWS, header_row, skipped_note
+from rankloop.readers.grids import HEAD_ROWS, header_row, is_number, skipped_note
+from rankloop.readers.limits import LONGEST_LINE
 from rankloop.readers.loaded import Loaded, column_names
 from rankloop.readers.streams import TextFile
 
 _SEPARATORS = ",;\t|"
 _FIRST_BATCH_BYTES = 2**18
+
+# A document's text is often over the 128 KiB that `csv` allows a cell.
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 def read_delimited(file: TextFile, numbers: Callable[[], set[str]]) -> Iterator[Loaded]:
@@ -50,12 +54,20 @@ def _separator(lines: list[str]) -> str:
     filled = [line[:2000] for line in lines if line.strip()]
     counts = {mark: sum(mark in line for line in filled) for mark in _SEPARATORS}
     usual = [mark for mark, count in counts.items() if count == max(counts.values())]
-    if len(usual) == 1 or not counts[usual[0]]:
+    if not counts[usual[0]]:
+        return " " if _is_spaced(filled) else usual[0]
+    if len(usual) == 1:
         return usual[0]
     from clevercsv import Detector
 
     dialect = Detector().detect("\n".join(filled[:15]), delimiters=usual)
     return dialect.delimiter if dialect and dialect.delimiter in usual else usual[0]
+
+
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether there are names at the top. TREC files have none, and titles hold spaces too."""
+    names = "".join(lines[:1]).split()
+    return len(names) > 2 and not any(map(is_number, names))
 
 
 def _body(file: TextFile, skipped: int) -> Iterator[bytes]:
@@ -71,6 +83,8 @@ def _whole_lines(
     chunk: bytes, separator: str, names: list[str], numbers: set[str]
 ) -> pl.DataFrame | None:
     """The chunk as a table, if each of its lines is exactly one full row."""
+    if separator == " " and (b"  " in chunk or b"\n " in chunk or chunk.startswith(b" ")):
+        return None
     bare = chunk
     if b'"' in chunk:
         edge = f"\\x{ord(separator):02x}\\n"

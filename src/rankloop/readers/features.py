@@ -15,6 +15,7 @@ from rankloop.readers.categories import category_text, codes_of, recoded
 from rankloop.readers.cells import as_text, numbers_of
 from rankloop.readers.columns import match_names, plain
 from rankloop.readers.frames import is_pandas
+from rankloop.readers.lists import first_of, spread_lists
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, name_of, read_batches
 
@@ -26,9 +27,10 @@ def read_features(source: Source, schema: Schema) -> Block:
         return block
     wanted, words = set(map(plain, schema.names)), set(map(plain, schema.categories))
     blocks, found = [], set[str]()
-    for batch in read_batches(
+    batches = read_batches(
         source, text=lambda name: plain(name) in words, skip=lambda name: plain(name) not in wanted
-    ):
+    )
+    for batch in spread_lists(batches, lambda name: plain(first_of(name)) in wanted):
         matches = match_names(batch.frame.columns, schema.names)
         found.update(matches, filter(str.isdecimal, schema.names if batch.absent_is_zero else ()))
         blocks.append(encode(batch, schema, matches))

@@ -22,12 +22,16 @@ def header_row(rows: Sequence[Sequence[str]]) -> int:
     with_numbers = (
         place
         for place, row in enumerate(rows)
-        if filled[place] >= usual and any(_NUMBER.fullmatch(cell.strip()) for cell in row)
+        if filled[place] >= usual and any(map(is_number, row))
     )
     start = next(with_numbers, len(rows))
     fullest = max(range(start), key=filled.__getitem__, default=start)
     # Names may be numbers too, and then nothing above them is as full as a header.
     return fullest if start == len(rows) or 2 * filled[fullest] > filled[start] else start
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def skipped_note(name: str, above: Sequence[Sequence[str]], header: str) -> list[str]:

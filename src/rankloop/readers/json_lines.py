@@ -1,6 +1,8 @@
 """JSON Lines, and a JSON array of objects."""
 
+import io
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,14 +12,18 @@ import polars as pl
 
 from rankloop.core.errors import InputError
 from rankloop.readers.columns import is_id
-from rankloop.readers.limits import check_density, check_width
+from rankloop.readers.limits import DEEPEST_JSON, check_density, check_width
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.streams import TextFile
 
+_COMMENT = re.compile(rb"^[ \t]*(#|//|```).*", re.MULTILINE)
+_NO_BRACKETS = bytes(set(range(256)) - set(b"[]{}\n"))
+
 
 def read_json_lines(file: TextFile) -> Iterator[Loaded]:
-    if file.head.lstrip().startswith(b"["):
-        text = b"".join(file)
+    if next(filter(_is_record, io.BytesIO(file.head))).lstrip().startswith(b"["):
+        text = _COMMENT.sub(b"", b"".join(file))
+        _check_depth(file.name, text)
         records = _decoded(file.name, text, 1)
         _check_keys(file.name, text, len(records))
         places = np.arange(len(records)) + 1
@@ -27,9 +33,12 @@ def read_json_lines(file: TextFile) -> Iterator[Loaded]:
     line = 1
     for chunk in file:
         lines = chunk.count(b"\n")
+        # Most lines have too few brackets to be deep.
+        if max(map(len, chunk.translate(None, _NO_BRACKETS).split(b"\n"))) > DEEPEST_JSON:
+            _check_depth(file.name, chunk)
         _check_keys(file.name, chunk, lines)
         frame, places = None, np.arange(lines) + line
-        with suppress(pl.exceptions.PolarsError, ValueError, RecursionError):
+        with suppress(pl.exceptions.PolarsError, ValueError):
             frame = _parsed(chunk)
         if frame is None or frame.height != lines or _may_be_rounded(frame):
             # Python's parser names the line at fault, and takes the NaN that Python writes.
@@ -39,6 +48,17 @@ def read_json_lines(file: TextFile) -> Iterator[Loaded]:
             places = np.array(list(texts), np.int64)
         yield Loaded(frame, file.name, tuple(file.notes), places, "line", has_types=True)
         line += lines
+
+
+def _check_depth(name: str, text: bytes) -> None:
+    """Polars takes gigabytes for one object that is some hundreds of levels deep."""
+    bare = pl.Series([text.decode()]).str.replace_all(r'"([^"\\\n]|\\.)*"', "").cast(pl.Binary)[0]
+    brackets = np.frombuffer(bare.translate(None, _NO_BRACKETS + b"\n"), np.uint8)
+    if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > DEEPEST_JSON:
+        raise InputError(
+            f"{name} is nested too deeply, or leaves brackets open. The limit is {DEEPEST_JSON} "
+            "levels. Write one whole, flat object on each line."
+        )
 
 
 def _check_keys(name: str, text: bytes, rows: int) -> None:
@@ -54,7 +74,7 @@ def _may_be_rounded(frame: pl.DataFrame) -> bool:
 
 
 def _is_record(line: bytes) -> bool:
-    return bool(line.strip()) and not line.lstrip().startswith((b"#", b"//", b"```"))
+    return bool(line.strip()) and not _COMMENT.match(line)
 
 
 def _parsed(lines: bytes) -> pl.DataFrame:
@@ -77,16 +97,16 @@ def _in_order(frame: pl.DataFrame, record: Any) -> pl.DataFrame:
 def _decoded(name: str, text: bytes, line: int) -> Any:
     try:
         return json.loads(
-            text,
+            text.decode(),
             parse_int=lambda digits: digits if len(digits) > 15 else int(digits),
             parse_constant=lambda word: None if word == "NaN" else word,
         )
-    except (ValueError, RecursionError) as error:
-        line += getattr(error, "lineno", 1) - 1
-        reason = getattr(error, "msg", "nested too deeply")
+    except json.JSONDecodeError as error:
+        is_cut = text.count(b"{") > text.count(b"}") or not text.rstrip().endswith((b"}", b"]"))
         raise InputError(
-            f"{name}, line {line} is not valid JSON ({reason}). "
-            "Write one whole object on each line."
+            f"{name}, line {line + error.lineno - 1} is not valid JSON ({error.msg}). "
+            + "It stops short, so the file may be cut off. " * is_cut
+            + "Write one whole object on each line."
         ) from error
 
 

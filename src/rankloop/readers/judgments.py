@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Ints
-from rankloop.core.data import Origin, RankingData, offsets_of
+from rankloop.core.data import Origin, RankingData, labels_of, offsets_of
 from rankloop.core.errors import InputError, choose, quoted
 from rankloop.core.schema import Schema
 from rankloop.core.words import listed
 from rankloop.readers.assembly import (
     Features,
+    beyond_the_model,
     blank_features,
     fill_block,
     refuse_stray_words,
@@ -25,6 +26,7 @@ from rankloop.readers.assembly import (
 from rankloop.readers.columns import match_names, named, plain
 from rankloop.readers.features import align, require_features
 from rankloop.readers.labels import LabelKind, as_grades, checked_labels
+from rankloop.readers.lists import first_of
 from rankloop.readers.pieces import Part, read_parts
 from rankloop.readers.roles import SCORE, Labels, Request
 from rankloop.readers.tables import Source, sources_of
@@ -93,7 +95,8 @@ def _assembled(parts: list[Part], request: Request, label_kind: LabelKind | None
     features = Features(parts, request)
     schema = request.schema or features.schema
     absent_is_zero = all(part.absent_is_zero for part in parts)
-    notes += unknown_values(pieces, schema) if request.schema else ()
+    if request.schema:
+        notes += [*unknown_values(pieces, schema), *beyond_the_model(parts, schema)]
     del pieces
     block = fill_block(parts, schema, np.argsort(order, kind="stable"))
     notes += blank_features(block, schema) if request.schema else ()
@@ -165,7 +168,8 @@ def _require_named_columns(parts: Sequence[Part], request: Request) -> None:
                 f"{_joint_name(parts)} has no column {name!r} (--ignore). "
                 f"Its columns are {quoted(columns, 20)}."
             )
-    needed = request.schema or Schema(tuple(request.use))
+    used = (first_of(name) if named(columns, first_of(name)) else name for name in request.use)
+    needed = request.schema or Schema(tuple(used))
     for part in parts:
         zeros = filter(str.isdecimal, needed.names if part.absent_is_zero else ())
         require_features(part.name, needed, [*match_names(part.columns, needed.names), *zeros])
@@ -183,8 +187,8 @@ def _reused(data: RankingData, request: Request, label_kind: LabelKind | None) -
             f"The columns of {origin.name} were chosen when it was read. "
             "Give query, doc, label and label_kind to `rankloop.read`."
         )
-    if request.labels == "required" and data.labels is None:
-        raise InputError(f"{origin.name} has no label column. Name one with --label.")
+    if request.labels == "required":
+        labels_of(data)
     if request.schema is not None:
         return replace(data, features=align(data, request.schema), schema=request.schema)
     if dropped := [name for name in request.use if not named(data.schema.names, name)]:

@@ -5,10 +5,12 @@ from rankloop.core.errors import InputError
 MOST_COLUMNS = 20_000
 HIGHEST_LETOR_INDEX = 10_000
 MOST_SHEET_CELLS = 50_000_000
+DEEPEST_JSON = 32
 LONGEST_LINE = 64 * 2**20
 
-# LETOR and JSON may omit cells, and become dense. A large table must write one cell in so many.
+# LETOR, JSON and xlsx may omit cells, and become dense. A large table must write one in so many.
 FREE_CELLS = 100_000_000
+FREE_SHEET_CELLS = 10_000_000
 CELLS_PER_VALUE = 50
 
 # A compressed file may expand to the greater of this size and so many times its own.

@@ -15,6 +15,7 @@ from rankloop.readers.cells import as_text, numbers_of
 from rankloop.readers.columns import match_names
 from rankloop.readers.features import encode, to_block
 from rankloop.readers.limits import check_width
+from rankloop.readers.lists import spread_lists
 from rankloop.readers.loaded import Loaded, first_true
 from rankloop.readers.roles import Request, Roles, assign_roles
 from rankloop.readers.tables import Source, name_of, read_batches
@@ -92,7 +93,8 @@ def _batches(
     def text(name: str) -> bool:
         return request.is_text(name) or bool(match_names([name], list(words)))
 
-    for batch in read_batches(source, text=text, skip=request.is_unread, exact=request.is_kept):
+    batches = read_batches(source, text=text, skip=request.is_unread, exact=request.is_kept)
+    for batch in spread_lists(batches, request.is_spread):
         matches = match_names(batch.frame.columns, spellings)
         frame = batch.frame.rename({old: new for new, old in matches.items() if old != new})
         if batch.absent_is_zero:

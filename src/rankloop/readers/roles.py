@@ -18,6 +18,7 @@ from rankloop.readers.columns import (
     plain,
     why_not_a_feature,
 )
+from rankloop.readers.lists import first_of
 
 Labels = Literal["required", "optional", "unused"]
 SCORE = "score"
@@ -56,6 +57,12 @@ class Request:
 
     def is_a_feature(self, name: str) -> bool:
         return plain(name) in self._model_keys or bool(named(self.use, name))
+
+    def is_spread(self, name: str) -> bool:
+        """Whether each number in this column's lists is a feature."""
+        if self.schema is not None:
+            return plain(first_of(name)) in self._model_keys
+        return bool(named(self.use, name))
 
     @cached_property
     def _id_keys(self) -> set[str]:

@@ -19,8 +19,7 @@ from rankloop.readers.columns import is_id, is_nameless
 from rankloop.readers.delimited import read_delimited
 from rankloop.readers.grids import without_padding
 from rankloop.readers.json_lines import read_json_lines
-from rankloop.readers.loaded import Loaded as Loaded
-from rankloop.readers.loaded import column_names
+from rankloop.readers.loaded import Loaded, column_names
 from rankloop.readers.streams import TextFile, first_bytes
 
 

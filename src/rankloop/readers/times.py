@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rankloop.readers.cells import MISSING
+from rankloop.readers.cells import MISSING, as_text
 from rankloop.readers.loaded import Loaded, first_true
 
 _DATES = (
@@ -49,7 +49,7 @@ class Clock:
             return {}
         if cells.dtype in (pl.Datetime, pl.Date):
             return {"time": cells.dt.epoch("us")}
-        cells = cells.cast(pl.String)
+        cells = as_text(cells)
         first = self._formats[_DATES][0]
         times = _parsed(cells, first)
         if times.null_count() == cells.null_count():

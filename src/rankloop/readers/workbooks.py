@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
+from rankloop.readers import limits
 from rankloop.readers.grids import HEAD_ROWS, header_row, skipped_note
-from rankloop.readers.limits import MOST_SHEET_CELLS, check_expansion
 from rankloop.readers.loaded import Loaded, column_names
 
 # It warns of every empty column.
@@ -26,7 +26,7 @@ def read_workbook(path: Path) -> Iterator[Loaded]:
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            check_expansion(str(path), path.stat().st_size, unpacked)
+            limits.check_expansion(str(path), path.stat().st_size, unpacked)
             for member in archive.namelist():
                 if "worksheets/" in member and member.endswith(".xml"):
                     with archive.open(member) as sheet:
@@ -41,17 +41,19 @@ def read_workbook(path: Path) -> Iterator[Loaded]:
 
 def _check_span(name: str, sheet: IO[bytes]) -> None:
     """A sheet is loaded as a full grid, so one far cell could take all the memory there is."""
-    height, width, text = 0, 0, ""
+    height, width, filled, text = 0, 0, 0, ""
     while block := sheet.read(2**23):
         text = text[-200:] + block.decode("latin-1")
         cells = pl.Series([text]).str.extract_all(_FILLED_CELL)[0]
+        filled += len(cells)
         height = max([height, *cells.str.extract(r"(\d+)").cast(pl.Int64).top_k(1)])
         for letters in cells.str.extract("([A-Z]+)").unique():
             width = max(width, sum(26**p * (ord(c) - 64) for p, c in enumerate(letters[::-1])))
-        if height * width > MOST_SHEET_CELLS:
+        most = max(limits.FREE_SHEET_CELLS, limits.CELLS_PER_VALUE * filled)
+        if height * width > (most := min(most, limits.MOST_SHEET_CELLS)):
             raise InputError(
-                f"{name} has a sheet that spans {height:,} rows and {width:,} columns, and the "
-                f"limit is {MOST_SHEET_CELLS:,} cells. Clear any stray cells, or save it as CSV."
+                f"{name} has a sheet that spans {height:,} rows and {width:,} columns, and its "
+                f"limit is {most:,} cells. Clear any stray cells, or save it as CSV."
             )
 
 
