@@ -2,6 +2,7 @@ import resource
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -10,6 +11,10 @@ import pytest
 import rankloop as rl
 from benchmarks.crashes import crash
 from benchmarks.live_server import Server
+from rankloop.core.schema import Schema
+from rankloop.server.messages import Item, RankRequest
+from rankloop.server.models import Models
+from rankloop.server.ranking import rank
 from tests.server.logs import LISTS, click, eventually, rows, totals
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of processes")
@@ -37,6 +42,30 @@ def test_a_new_model_version_takes_over_and_a_damaged_one_does_not(models, tmp_p
         eventually(lambda: "damaged" in (client.status()["models"][0]["problem"] or ""))
         assert best() == "low"
     assert len({models["new"] for models in rows(server.data, "searches")["models"].to_list()}) == 2
+
+
+def test_a_new_version_cannot_change_what_a_bare_list_or_a_code_means(models, tmp_path):
+    shop = replace(rl.load(models / "shop"), report=None)
+    shop.save(tmp_path / "m")
+    loaded = Models({"m": str(tmp_path / "m")})
+
+    def scores(features, **fields):
+        asked = RankRequest(user_id="u", items=[Item("a", features)], **fields)
+        return [item.score for item in rank(asked, None, loaded.current)[0].items]
+
+    def deploy(names, colours):
+        replace(shop, schema=Schema(names, {"colour": colours})).save(tmp_path / "m", force=True)
+        loaded.refresh()
+
+    red = scores([1.0, 0.0, 2.0])
+    deploy(("x", "y", "colour"), ("blue", "green", "red", "white"))
+    assert scores([1.0, 0.0, 2.0]) == red
+    deploy(("y", "x", "colour"), ("black", "blue", "red"))
+    with pytest.raises(rl.InputError, match="feature_names"):
+        scores([1.0, 0.0, "red"])
+    with pytest.raises(rl.InputError, match="values of 'colour'"):
+        scores([1.0, 0.0, 2.0], feature_names=["y", "x", "colour"])
+    assert scores([1.0, 0.0, "red"], feature_names=["y", "x", "colour"]) == red
 
 
 @linux

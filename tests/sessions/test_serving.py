@@ -53,7 +53,7 @@ def test_the_server_answers_as_the_model_does(http, models, name):
     ("path", "body", "cause"),
     [
         ("suggest", {"history": ["a"]}, "'auto', 'm-nsrf'"),
-        ("suggest", {"history": ["a"], "model": "bm25"}, "a model that suggests"),
+        ("suggest", {"history": ["a"], "model": "bm25", "user_id": 7}, "a model that suggests"),
         ("suggest", {"history": ["a"], "model": "auto", "k": 51}, "<= 50"),
         ("rank", {"items": ITEMS}, "`query`"),
         ("rank", {"items": [{"id": 1}], "query": "a"}, "`title`"),

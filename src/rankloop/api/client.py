@@ -4,7 +4,6 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NotRequired, Self, TypedDict, Unpack
 from urllib.parse import quote
@@ -13,41 +12,12 @@ import httpx
 import msgspec
 
 from rankloop.core.errors import InputError
+from rankloop.online.served import RefusalError, Served
 
 Id = str | int
 State = dict[str, Any]
 _EVENTS_AT_ONCE = 1000
 _PAUSES_SECONDS = (0.1, 0.5, 2, 5)
-
-
-class ServerError(InputError):
-    """The server refused a request, or could not be reached. Then `status` is None."""
-
-    def __init__(self, message: str, status: int | None) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-@dataclass(frozen=True)
-class Placed:
-    id: Id
-    position: int
-    score: float | None
-    team: str | None
-
-
-@dataclass(frozen=True)
-class Served:
-    search_id: str
-    items: list[Placed]
-    ranker: str | None
-    stage: str | None
-    variant: str | None
-    failed: dict[str, str]
-
-    @property
-    def ids(self) -> list[Id]:
-        return [item.id for item in self.items]
 
 
 class PageOptions(TypedDict, total=False):
@@ -169,7 +139,7 @@ class Client:
                 try:
                     self._call("POST", "/v1/events", body)
                     break
-                except ServerError as error:
+                except RefusalError as error:
                     if pause is None or error.status not in (None, 502, 503, 504):
                         raise
                     time.sleep(pause)
@@ -221,12 +191,12 @@ class Client:
                 return msgspec.json.decode(response.content, type=shape)
         except (httpx.TransportError, msgspec.DecodeError) as error:
             message = f"No rankloop server answered at {self.url} ({error})."
-            raise ServerError(message, None) from error
+            raise RefusalError(None, message) from error
         try:
             message = response.json()["detail"]
         except (ValueError, KeyError, TypeError):
             message = f"{self.url} answered {response.status_code} {response.reason_phrase}."
-        raise ServerError(message, response.status_code)
+        raise RefusalError(response.status_code, message)
 
 
 def _rows(frame: Any, names: Sequence[str]) -> Any:

@@ -15,8 +15,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from rankloop.core.errors import InputError
+from rankloop.online.served import RefusalError
 from rankloop.server.dashboard import views
-from rankloop.server.errors import RefusalError
 from rankloop.server.messages import Problem
 from rankloop.server.routes import experiments, operations, traffic
 from rankloop.server.routes.wire import reply, schemas
@@ -80,7 +80,7 @@ async def _watch_models(service: Service) -> None:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    status = error.status if isinstance(error, RefusalError) else 422
+    status = (isinstance(error, RefusalError) and error.status) or 422
     response = reply(Problem(str(error)), status)
     if status == 503:
         response.headers["retry-after"] = "1"

@@ -46,8 +46,13 @@ class Candidates:
         return {"feature_names": self.names, "features": numbers.tobytes(), "texts": texts or None}
 
 
-def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates:
-    """`schemas` are those of the models in play. The first names the columns of a bare list."""
+def candidates_of(
+    request: RankRequest, schemas: Sequence[Schema], at_start: Sequence[Schema]
+) -> Candidates:
+    """`schemas` are those of the models in play. The first names the columns of a bare list.
+
+    Where they differ from those `at_start`, a bare list or a code could mean either.
+    """
     given: list[Any] = [item.features for item in request.items]
     forms = set(map(type, given)) - {type(None)}
     if len(forms) + (request.packed is not None) > 1:
@@ -55,7 +60,9 @@ def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates
     if not forms and request.packed is None:
         return Candidates.bare(request)
     is_named = not forms <= {list}
-    names, rows = _by_name(given) if is_named else (_column_names(request, schemas), given)
+    names, rows = (
+        _by_name(given) if is_named else (_column_names(request, schemas, at_start), given)
+    )
     if request.packed is None:
         numbers, texts = _split(rows, names, request)
     else:
@@ -69,6 +76,7 @@ def candidates_of(request: RankRequest, schemas: Sequence[Schema]) -> Candidates
             elif not request.coded:
                 texts[name] = list(map(category_value, _exact(name, numbers[:, column])))
             elif _are_codes(codes := numbers[:, column], len(values)):
+                _refuse_moved_codes(name, values, _text_features(at_start).get(name, ()))
                 texts[name] = [None if c != c else values[int(c)] for c in codes.tolist()]
             if name in texts:
                 numbers[:, column] = np.nan
@@ -85,12 +93,29 @@ def _text_features(schemas: Sequence[Schema]) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _column_names(request: RankRequest, schemas: Sequence[Schema]) -> tuple[str, ...]:
+def _refuse_moved_codes(name: str, values: tuple[str, ...], at_start: tuple[str, ...]) -> None:
+    if any(new != old for new, old in zip(values, at_start, strict=False)):
+        raise InputError(
+            f"The model's new version numbers the values of {name!r} differently. Send them as "
+            "text, or restart the server once all senders use the new numbers."
+        )
+
+
+def _column_names(
+    request: RankRequest, schemas: Sequence[Schema], at_start: Sequence[Schema]
+) -> tuple[str, ...]:
     names = request.feature_names
     if names is None:
         if not schemas:
             raise InputError("No model says what these features are. Add feature_names.")
-        return schemas[0].names
+        now, before = schemas[0].names, at_start[0].names
+        # Another count of features shows by itself.
+        if now != before and len(now) == len(before):
+            raise InputError(
+                "The model's new version has other features, or another order of them. Add "
+                "feature_names, or restart the server once all senders use the new order."
+            )
+        return now
     if len(set(names)) < len(names):
         raise InputError("A name occurs twice in feature_names. Give each once.")
     return tuple(names)

@@ -15,8 +15,8 @@ from rankloop.online.events.store.segment import exclusive
 from rankloop.online.experiments import Experiment
 from rankloop.online.experiments.settings import number
 from rankloop.online.interleaving import choose_method
+from rankloop.online.served import RefusalError
 from rankloop.readers.columns import plain as column_key
-from rankloop.server.errors import RefusalError
 from rankloop.server.messages import NewExperiment
 
 State = dict[str, Any]

@@ -1,8 +1,11 @@
 """The bodies of requests and answers, with their limits. The OpenAPI document is made of these."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+
+from rankloop.online.experiments import Experiment
 
 MOST_BYTES = 16 * 2**20
 MOST_ITEMS = MOST_EVENTS = MOST_FEATURES = 10_000
@@ -105,6 +108,7 @@ class SuggestRequest(Body, kw_only=True):
     """The session so far, the first search first. `earlier` is from the user's other sessions."""
 
     history: History
+    user_id: Annotated[Id | None, Meta(description="Taken, as on other routes, but unused")] = None
     k: Annotated[int, Meta(ge=1, le=50)] = 5
     model: Name | None = None
     earlier: Queries | None = None
@@ -121,26 +125,6 @@ class Suggested(Struct, gc=False):
     """The likeliest first."""
 
     suggestions: list[Suggestion]
-
-
-class Placed(Struct, gc=False):
-    """An item to show. `team` is the ranker that it counts for on an interleaved page."""
-
-    id: str | int
-    position: int
-    score: float | None
-    team: str | None
-
-
-class Served(Struct, gc=False):
-    """A page. `stage` is null for a user outside the experiment, `ranker` for a merged page."""
-
-    search_id: str
-    items: list[Placed]
-    ranker: str | None
-    stage: str | None
-    variant: str | None
-    failed: dict[str, str]
 
 
 class Event(Body, kw_only=True):
@@ -210,33 +194,15 @@ class Ship(Body, kw_only=True):
     winner: Name | None = None
 
 
-class ExperimentState(Struct):
-    """An experiment's settings."""
-
-    name: str
-    rankers: list[str]
-    control: str
-    stage: Literal["draft", "interleaving", "ab", "concluded"]
-    method: str | None
-    traffic: float
-    survivors: list[str] | None
-    split: dict[str, float] | None
-    value: dict[str, float]
-    metrics: list[str]
-    guardrails: list[str]
-    lower_is_better: list[str]
-    winner: str | None
-    ended: str | None
-
-
-class ExperimentResult(ExperimentState):
+@dataclass(frozen=True, kw_only=True)
+class ExperimentResult(Experiment):
     """An experiment's settings, and what `rankloop analyze --json` says of it."""
 
     result: dict[str, Any]
 
 
 class ExperimentList(Struct):
-    experiments: list[ExperimentState]
+    experiments: list[Experiment]
 
 
 class ModelState(Struct):

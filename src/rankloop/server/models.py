@@ -1,11 +1,12 @@
 """The loaded models. When a model's folder changes, the new version takes over."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 
+from rankloop.core.schema import Schema
 from rankloop.ranking.model.folder import MANIFEST
 from rankloop.server.layouts import request_shape
 from rankloop.server.messages import ModelState
@@ -19,6 +20,8 @@ class Loaded:
     scorer: Scorer
     version: str
     time: str
+    first_schema: Schema
+    """That of the version with which the server started, which senders may still go by."""
 
 
 class Models:
@@ -38,7 +41,8 @@ class Models:
                 continue
             self._stamps[name] = stamp
             try:
-                self.current = self.current | {name: _load(folder)}
+                loaded = replace(_load(folder), first_schema=self.current[name].first_schema)
+                self.current = self.current | {name: loaded}
                 self._problems.pop(name, None)
                 self._expect_features()
                 _log.info("The model %r is now at version %s.", name, self.current[name].version)
@@ -78,4 +82,4 @@ def _load(folder: Path) -> Loaded:
         before, scorer = _stamp(folder), load_scorer(folder)
         version = sha256((folder / MANIFEST).read_bytes()).hexdigest()[:12]
         if _stamp(folder) == before:
-            return Loaded(scorer, version, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+            return Loaded(scorer, version, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", scorer.schema)

@@ -11,8 +11,9 @@ from rankloop.core.errors import InputError
 from rankloop.online.events import Search
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import Page, interleave
+from rankloop.online.served import Placed, Served
 from rankloop.readers.categories import category_value
-from rankloop.server.messages import PageRequest, Pin, Placed, Served
+from rankloop.server.messages import PageRequest, Pin
 
 ListOf = Callable[[str], list[str]]
 """A ranker's ids, the best first and with no repeats. Raises `InputError` if the ranker fails."""

@@ -10,8 +10,9 @@ import numpy as np
 from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError, quoted
 from rankloop.online.experiments import Experiment
+from rankloop.online.served import Served
 from rankloop.server.candidates import Candidates, candidates_of
-from rankloop.server.messages import InterleaveRequest, RankRequest, Served
+from rankloop.server.messages import InterleaveRequest, RankRequest
 from rankloop.server.models import Loaded
 from rankloop.server.pages import Choice, answer, choose_lists, page_row
 from rankloop.server.settings import INPUT_ORDER
@@ -42,9 +43,11 @@ def rank(
     request: RankRequest, experiment: Experiment | None, models: Mapping[str, Loaded]
 ) -> Outcome:
     rankers = rankers_for(request, experiment, models)
-    schemas = [models[name].scorer.schema for name in rankers if name in models]
+    readers = [models[name] for name in rankers if name in models]
+    readers = [model for model in readers if model.scorer.schema.names]
+    schemas = [model.scorer.schema for model in readers]
     try:
-        candidates = candidates_of(request, [schema for schema in schemas if schema.names])
+        candidates = candidates_of(request, schemas, [model.first_schema for model in readers])
     except InputError as error:
         if experiment is None and rankers[0] in (*models, INPUT_ORDER):
             raise

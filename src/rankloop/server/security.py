@@ -9,8 +9,8 @@ from functools import lru_cache
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rankloop.online.served import RefusalError
 from rankloop.server import metrics
-from rankloop.server.errors import RefusalError
 from rankloop.server.messages import MOST_BYTES
 from rankloop.server.settings import Settings, is_loopback
 
@@ -50,7 +50,7 @@ class Gate:
             self._check(scope["method"], scope["path"], dict(scope["headers"]))
         except RefusalError as refusal:
             asks = {"www-authenticate": 'Basic realm="rankloop"'} if refusal.status == 401 else {}
-            app = JSONResponse({"detail": str(refusal)}, refusal.status, asks)
+            app = JSONResponse({"detail": str(refusal)}, refusal.status or 403, asks)
         try:
             return await app(scope, receive, send_with_headers)
         finally:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct, structs
 from starlette.concurrency import run_in_threadpool
 
+from rankloop.online.experiments import Experiment
 from rankloop.server import messages
 from rankloop.server.experiments import Experiments
 from rankloop.server.routes.wire import decode, describe, name_in, read_body, reply, service_of
@@ -14,7 +15,7 @@ from rankloop.server.routes.wire import decode, describe, name_in, read_body, re
 router = APIRouter(tags=["experiments"])
 
 
-@router.post("/v1/experiments", **describe(messages.ExperimentState, messages.NewExperiment, 201))
+@router.post("/v1/experiments", **describe(Experiment, messages.NewExperiment, 201))
 async def create_experiment(request: Request) -> Response:
     """Create an experiment. Unless it is a draft, it runs at once."""
     settings = structs.asdict(decode(await read_body(request), messages.NewExperiment))
@@ -44,7 +45,7 @@ def _add_step(path: str, step: Callable[..., Any], body: type[Struct], summary: 
         f"/v1/experiments/{{name}}/{path}",
         name=step.__name__,
         description=summary,
-        **describe(messages.ExperimentState, body),
+        **describe(Experiment, body),
     )(take)
 
 

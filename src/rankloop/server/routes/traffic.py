@@ -11,15 +11,14 @@ from rankloop.core.errors import InputError
 from rankloop.online.events.store.writer import UnavailableError
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import METHODS
+from rankloop.online.served import RefusalError, Served
 from rankloop.server import metrics, ranking, sessions
-from rankloop.server.errors import RefusalError
 from rankloop.server.events import normalise
 from rankloop.server.messages import (
     Accepted,
     Events,
     InterleaveRequest,
     RankRequest,
-    Served,
     Suggested,
     SuggestRequest,
 )

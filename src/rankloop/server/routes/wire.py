@@ -9,7 +9,7 @@ import msgspec
 from fastapi import Request, Response
 
 from rankloop.core.errors import InputError
-from rankloop.server.errors import RefusalError
+from rankloop.online.served import RefusalError
 from rankloop.server.messages import MOST_BYTES, Problem
 from rankloop.server.security import TOO_LARGE
 from rankloop.server.service import Service
