@@ -137,3 +137,13 @@ def test_a_damaged_segment_is_named_and_kept(folder, store):
         with pytest.raises(rl.InputError, match=r"0\.sqlite"):
             job()
     assert segment.segments(folder.path) == [damaged] and len(folder.parts("events")) == 1
+
+
+def test_only_a_large_segment_is_sealed_by_the_hour(tmp_path, monkeypatch):
+    monkeypatch.setattr("rankloop.online.events.store.writer.SEGMENT_SECONDS", 0)
+    for size, parts_made in ((10, 0), (2**20, 1)):
+        full = []
+        store = Store(EventFolder.create(tmp_path), full.append)
+        store.add_events([{"event_id": "e" * size}]).result()
+        store.close()
+        assert len(full) == parts_made

@@ -13,7 +13,9 @@ from rankloop.online.events.folder import EventFolder
 from rankloop.online.events.store.segment import Batch, SegmentWriter
 
 PAGE_DELAY_SECONDS = 0.05
-SEGMENT_BYTES, SEGMENT_SECONDS = 32 * 2**20, 3600
+SEGMENT_BYTES = 32 * 2**20
+# Every part adds to the time of an analysis, however small, so a small segment waits longer.
+SEGMENT_SECONDS, SMALL_SEGMENT_SECONDS, SMALL_BYTES = 3600, 24 * 3600, 2**20
 WAITING_BYTES = 64 * 2**20
 """The most that waits in memory, of pages and of events each."""
 _RETRY_SECONDS = 1.0
@@ -90,7 +92,8 @@ class Store:
                 closing, pages, events = self._closing, self._pages[:], self._events
                 self._events = []
             self._write(pages, events)
-            is_old = time.monotonic() - self._started > SEGMENT_SECONDS
+            most = SMALL_SEGMENT_SECONDS if self._segment.size < SMALL_BYTES else SEGMENT_SECONDS
+            is_old = time.monotonic() - self._started > most
             if not closing and (is_old or self._segment.size >= self._segment_bytes):
                 self._rotate()
         self._segment.release()
