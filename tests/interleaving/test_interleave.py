@@ -80,3 +80,10 @@ def test_merging_imports_no_heavy_library():
 def test_ids_as_numbers_and_as_text_are_not_merged_into_repeats():
     with pytest.raises(rl.InputError, match="shown twice"):
         rl.interleave({"old": [1, 2], "new": ["1", "2"]})
+
+
+@pytest.mark.parametrize("method", ["optimized", "pairwise-preference"])
+def test_slow_methods_make_shorter_pages_for_many_rankers(method):
+    rankings = {f"r{number}": range(200) for number in range(100)}
+    with pytest.raises(rl.InputError, match="at most 100 items"):
+        rl.interleave(rankings, 101, method=method)

@@ -16,6 +16,9 @@ from rankloop.online.interleaving import (
 from rankloop.online.interleaving.dice import Dice, Seed
 from rankloop.online.interleaving.page import Merged, Page, Ranking
 
+# Positions times rankers, for the methods that have a longest page.
+_MOST_CREDITS = 10_000
+
 
 @dataclass(frozen=True)
 class Method:
@@ -71,11 +74,13 @@ def interleave(
     lists = [_checked(name, ranking) for name, ranking in rankings.items()]
     if len({isinstance(ids[0], str) for ids in lists if ids}) > 1:
         _refuse_twins({item for ids in lists for item in ids})
-    if rule.longest_page is not None and min(k, sum(map(len, lists))) > rule.longest_page:
-        raise InputError(
-            f"{method!r} makes pages of at most {rule.longest_page:,} items, and k is {k:,}. "
-            "Lower k, or use 'team-draft'."
-        )
+    if rule.longest_page is not None:
+        longest = min(rule.longest_page, _MOST_CREDITS // len(lists))
+        if min(k, sum(map(len, lists))) > longest:
+            raise InputError(
+                f"For {len(lists)} rankers, {method!r} makes pages of at most {longest:,} items, "
+                f"and k is {k:,}. Lower k, or use 'team-draft'."
+            )
     items, teams, credits = rule.merge(lists, k, Dice(seed))
     names = tuple(rankings)
     named = [None if team is None else names[team] for team in teams]
