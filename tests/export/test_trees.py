@@ -142,3 +142,9 @@ def test_forests_too_large_for_a_search_engine_are_refused(monkeypatch):
         plain_trees.plain_trees(forest_of([sets]), SCHEMA)
     with pytest.raises(InputError, match="fewer or smaller trees"):
         plain_trees.plain_trees(forest_of([1.0] * 1001), SCHEMA)
+
+
+def test_thresholds_that_solr_would_merge_are_refused():
+    forest = forest_of([(0, [cut], True, 0.0, 1.0) for cut in (1e-20, 2e-20, 3e38)])
+    with pytest.raises(InputError, match="cannot tell the thresholds of 'a' apart"):
+        solr_format.write(forest, SCHEMA, "m")

@@ -7,10 +7,9 @@ import pytest
 import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from rankloop import InputError
-from rankloop.ranking.forest import from_catboost, from_lightgbm, from_sklearn, from_xgboost
+from rankloop.ranking.forest import from_catboost, from_lightgbm, from_xgboost
 from tests.forest.samples import CATEGORIES, TEXT, awkward_rows, training_rows
 
 seeds = st.integers(0, 10_000)
@@ -138,16 +137,6 @@ def test_catboost(params, seed):
     forest = from_catboost(model, sources)
     rows = awkward_rows(forest, seed)
     assert_scores(forest, rows, model.predict(expanded(rows), thread_count=1), 1e-6)
-
-
-@pytest.mark.parametrize("kind", [ExtraTreesRegressor, RandomForestRegressor])
-@settings(max_examples=6)
-@given(seed=seeds, smallest_leaf=st.sampled_from([1, 10, 600]))
-def test_sklearn(kind, seed, smallest_leaf):
-    ensemble = kind(4, min_samples_leaf=smallest_leaf, random_state=seed).fit(*training_rows(seed))
-    forest = from_sklearn(ensemble)
-    rows = awkward_rows(forest, seed, infinities=False)
-    assert_scores(forest, rows, ensemble.predict(rows), 1e-9)
 
 
 def test_models_that_are_not_sums_of_constant_leaves_are_refused():

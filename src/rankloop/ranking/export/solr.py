@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankloop.core.arrays import Block, Floats
-from rankloop.core.errors import quoted
+from rankloop.core.errors import InputError, quoted
 from rankloop.core.schema import Schema
 from rankloop.ranking.export.plain_trees import Split, Tree, plain_trees
 from rankloop.ranking.export.result import Draft
@@ -22,6 +22,12 @@ ZOOKEEPER_BYTES = 2**20
 
 def write(forest: Forest, schema: Schema, name: str, store: str = DEFAULT_STORE) -> Draft:
     columns = {c: thresholds_for(cuts) for c, cuts in cuts_by_column(forest.nodes).items()}
+    for column, found in columns.items():
+        if len(set(found.of_cut.values())) < len(found.of_cut):
+            raise InputError(
+                f"Solr cannot tell the thresholds of {schema.names[column]!r} apart, as they range "
+                "from tiny to vast. Train on its logarithm, or export to another format."
+            )
     roots = [
         _node(tree, schema.names, columns) for tree in [*plain_trees(forest, schema), forest.bias]
     ]

@@ -4,21 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankloop.core.arrays import Ints, Mask
+from rankloop.core.arrays import Mask
 from rankloop.core.schema import Schema
 from rankloop.ranking.forest import Forest
 from rankloop.ranking.forest.nodes import Cuts, Nodes
 from rankloop.ranking.model import Preprocessing
 
 
-def cut_owners(nodes: Nodes) -> Ints:
-    """For each cut, its split."""
-    return np.repeat(np.arange(len(nodes.feature)), nodes.cut_counts)
-
-
 def cuts_by_column(nodes: Nodes) -> dict[int, Cuts]:
     """For each column that is split on, its distinct cuts in rising order."""
-    columns = nodes.feature[cut_owners(nodes)]
+    columns = nodes.feature[nodes.cut_owners]
     return {int(column): np.unique(nodes.cuts[columns == column]) for column in np.unique(columns)}
 
 
@@ -31,7 +26,7 @@ def self_contained(forest: Forest, steps: Preprocessing) -> Forest:
     if steps.projection:
         text_columns = steps.projection.weights.shape[1] + np.arange(len(text_columns))
     is_text = np.isin(nodes.feature, text_columns)
-    cuts = np.where(is_text[cut_owners(nodes)], np.floor(nodes.cuts) + np.float32(0.5), nodes.cuts)
+    cuts = np.where(is_text[nodes.cut_owners], np.floor(nodes.cuts) + np.float32(0.5), nodes.cuts)
     as_zero = steps.missing_zero & ~is_text
     missing_right = np.where(as_zero, _zero_goes_right(nodes), nodes.missing_right)
     return replace(forest, nodes=replace(nodes, cuts=cuts, missing_right=missing_right))
@@ -45,5 +40,5 @@ def missing_differs_from_zero(forest: Forest, schema: Schema) -> list[str]:
 
 
 def _zero_goes_right(nodes: Nodes) -> Mask:
-    below = np.bincount(cut_owners(nodes)[nodes.cuts < 0], minlength=len(nodes.feature))
+    below = np.bincount(nodes.cut_owners[nodes.cuts < 0], minlength=len(nodes.feature))
     return below % 2 == 1

@@ -2,8 +2,7 @@
 
 from rankloop.ranking.forest.convert.catboost import from_catboost
 from rankloop.ranking.forest.convert.lightgbm import from_lightgbm
-from rankloop.ranking.forest.convert.sklearn import from_sklearn
 from rankloop.ranking.forest.convert.xgboost import from_xgboost
 from rankloop.ranking.forest.forest import Forest, blend
 
-__all__ = ["Forest", "blend", "from_catboost", "from_lightgbm", "from_sklearn", "from_xgboost"]
+__all__ = ["Forest", "blend", "from_catboost", "from_lightgbm", "from_xgboost"]

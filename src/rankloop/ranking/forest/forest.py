@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 from rankloop.core.arrays import Block, Floats
+from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
 from rankloop.ranking.forest.kernels import add_scores
 from rankloop.ranking.forest.layout import lay_out
@@ -47,7 +48,7 @@ class Forest:
         block = np.require(np.asarray(block), np.float32, ["C", "A"]).view()
         block.flags.writeable = False
         if block.ndim != 2 or block.shape[1] < self.width:
-            raise ValueError(f"The forest needs {self.width} columns, not shape {block.shape}.")
+            raise InputError(f"The forest needs {self.width} columns, not shape {block.shape}.")
         layout, scores = self._layout, np.full(len(block), self.bias, np.float64)
         if len(block) <= ROWS_PER_TASK:
             add_scores(layout, block, scores)

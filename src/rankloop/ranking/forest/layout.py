@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(nodes: Nodes) -> Layout:
-    owner = np.repeat(np.arange(len(nodes.feature)), nodes.cut_counts)
+    owner = nodes.cut_owners
     features, cuts, of_cut = _distinct(nodes.feature[owner], nodes.cuts)
     place = (np.arange(len(features)) - np.searchsorted(features, features)) % CUTS_PER_TABLE
     table = np.cumsum(place == 0) - 1

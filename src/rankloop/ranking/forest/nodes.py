@@ -66,6 +66,11 @@ class Nodes:
         """Node `n` owns `cuts[cut_offsets[n]:cut_offsets[n + 1]]`."""
         return _running_total(self.cut_counts)
 
+    @property
+    def cut_owners(self) -> Ints:
+        """For each cut, its split."""
+        return np.repeat(np.arange(len(self.feature)), self.cut_counts)
+
     @cached_property
     def leaf_offsets(self) -> Ints:
         """For each node, the place in `values` of its leftmost leaf; then the number of leaves."""
