@@ -69,19 +69,21 @@ def _intervals(analysis: Analysis, named: Sequence[tuple[str, Comparison]]) -> I
 
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
-        for height, (_, (middle, low, high), colour) in enumerate(rows):
+        for height, (name, (middle, low, high), colour) in enumerate(rows):
             axes.hlines(height, low, high, color=colour, linewidth=2)
             axes.plot(middle, height, "o", color=colour)
+            # Above its interval, a long name leaves the plot its width on a phone.
+            text = axes.text(0.01, height - 0.25, name, transform=axes.get_yaxis_transform())
+            text.set_bbox({"color": "white", "pad": 1})
         axes.axvline(0, color="black", linewidth=1)
-        axes.set_yticks(range(len(rows)), [name for name, _, _ in rows])
         control = shorten(analysis.rankers[0])
         label = f"difference, in % of {control}" if is_ab else f"lead over {control}, in points"
-        axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
-        axes.grid(visible=False, axis="y")
+        axes.set(xlabel=label, ylim=(len(rows) - 0.6, -0.7), yticks=[])
+        axes.spines.left.set_visible(False)
 
     if rows:
         caption = "95% intervals. Green is better than the control, red is worse, grey is neither."
-        yield plot(draw, caption, height=0.8 + 0.3 * len(rows), wide=True)
+        yield plot(draw, caption, height=0.7 + 0.42 * len(rows))
 
 
 def _sampled(analysis: Analysis) -> str:
@@ -108,13 +110,13 @@ def _over_time(analysis: Analysis) -> Iterator[Plot]:
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
         axes.set(ylabel=f"lead over {shorten(analysis.rankers[0], 16)}, in points")
-        figure.legend(handles, list(map(shorten, candidates)), loc="outside upper left", ncols=5)
+        figure.legend(handles, list(map(shorten, candidates)), loc="outside upper left", ncols=2)
 
     if len(periods) > 1:
         caption = (
             "Each period on its own (UTC), with its 95% interval. A lead that fades may be novelty."
         )
-        yield plot(draw, caption + _sampled(analysis), wide=True)
+        yield plot(draw, caption + _sampled(analysis))
 
 
 def _by_position(analysis: Analysis) -> Iterator[Plot]:
