@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rankloop.core.arrays import Ints, Mask
+from rankloop.core.arrays import Ints
 from rankloop.ranking.model.hashing import Hashes, hash_ids
+from rankloop.sessions.learning.tallies import find
 from rankloop.sessions.logs.samples import Sample, pieces
 from rankloop.sessions.logs.text import folded
 
@@ -86,12 +87,6 @@ def _person_by_person(sample: Sample) -> Iterator[Ints]:
 
 def _count_people(counts: NDArray[np.int32], things: Ints, people: Ints) -> None:
     np.add.at(counts, np.unique(people * len(counts) + things) % max(len(counts), 1), 1)
-
-
-def find(known: Hashes, wanted: Hashes) -> tuple[NDArray[np.intp], Mask]:
-    """Where each wanted hash is among some sorted ones, and whether it is there."""
-    places = np.searchsorted(known, wanted)
-    return places, np.searchsorted(known, wanted, side="right") > places
 
 
 def _bags(keys: Iterable[str]) -> Hashes:

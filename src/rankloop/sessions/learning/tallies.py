@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rankloop.core.arrays import Floats
+from rankloop.core.arrays import Floats, Mask
 from rankloop.ranking.model.hashing import Hashes, scrambled
-from rankloop.sessions.learning.privacy import find
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,12 @@ class Tally:
         values = np.zeros(wanted.shape)
         values[is_there] = self.values[places[is_there]]
         return values
+
+
+def find(known: Hashes, wanted: Hashes) -> tuple[NDArray[np.intp], Mask]:
+    """Where each wanted hash is among some sorted ones, and whether it is there."""
+    places = np.searchsorted(known, wanted)
+    return places, np.searchsorted(known, wanted, side="right") > places
 
 
 def tally(keys: Hashes, values: Floats | None = None) -> Tally:

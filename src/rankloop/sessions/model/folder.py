@@ -81,9 +81,9 @@ def read(path: PathLike, make: type["SessionModel"]) -> "SessionModel":
             report=contents.report,
         )
         answers = _answers(model, json.loads(str(probes["session"])))
-    # Networks compute in float32, whose rounding differs between processors.
-    if not np.allclose(answers, probes["scores"], rtol=1e-3, atol=1e-3):
-        raise damaged(path, "it no longer gives its probe session its scores")
+        # Networks compute in float32, whose rounding differs between processors.
+        if not np.allclose(answers, probes["scores"], rtol=1e-3, atol=1e-3):
+            raise damaged(path, "it no longer gives its probe session its scores")
     return model
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
-from rankloop.readers.columns import named
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, verbatim_batches
 from rankloop.sessions.reading.formats import NAMES, usual_roles
@@ -58,12 +57,9 @@ def _opened(
         if objects.count():
             raise _misshapen(batch, f"its {column} are not objects")
         return frame.drop(column)
-    keys = {
-        role: [key for name in names for key in named(objects.struct.fields, name)]
-        for role, names in wanted.items()
-    }
+    keys = usual_roles(objects.struct.fields, wanted)
     return frame.drop(column).with_columns(
-        objects.struct.field(found[0]).alias(role) for role, found in keys.items() if found
+        objects.struct.field(key).alias(role) for role, key in keys.items()
     )
 
 
