@@ -149,6 +149,8 @@ def test_quoted_text_arrives_as_written(tmp_path_factory, texts):
     [
         'qid label kind x\na 1 "b c" 0.5\na 0 d 2\n',
         '  qid  label  kind    x\n    a      1  "b c"  0.5 \n    a      0  d       2\n',
+        '# saved today\n[{"qid": "a", "label": 1, "kind": "b c", "x": 0.5}, '
+        '{"qid": "a", "label": 0, "kind": "d", "x": 2}]',
         '// saved today\n```json\n[{"qid": "a", "label": 1, "kind": "b c", "x": 0.5},\n'
         '{"qid": "a", "label": 0, "kind": "d", "x": 2}]\n```\n',
     ],

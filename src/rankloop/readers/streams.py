@@ -38,6 +38,9 @@ class TextFile:
         self.notes: list[str] = []
         chunks = self._whole_lines()
         self.head = next(chunks, b"")
+        # A last line with no end comes in a chunk of its own, and may be all that tells the format.
+        if len(self.head) < 2**10:
+            self.head += next(chunks, b"")
         if not self.head.strip():
             raise InputError(f"{path} is empty. Check the step that wrote it.")
         self._chunks = chain([self.head], chunks)

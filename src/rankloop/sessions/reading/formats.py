@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -51,9 +50,7 @@ def make_sessions(roles: Mapping[str, str]) -> bool:
 def format_of(source: Source) -> tuple[Format, pl.DataFrame]:
     """The format, and the first rows."""
     if file := text_file(source):
-        # The head may end with the XML declaration, if all the rest is one line.
-        is_markup = file.head[:100].lstrip().startswith(b"<")
-        if is_markup and any(b"<session" in chunk[:10_000] for chunk in islice(file, 2)):
+        if file.head[:100].lstrip().startswith(b"<") and b"<session" in file.head[:10_000]:
             return "trec", pl.DataFrame()
         if has_aol_header(file):
             return "aol", pl.DataFrame()
