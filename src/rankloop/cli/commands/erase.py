@@ -9,15 +9,24 @@ from rankloop.cli import options, output
 
 @click.command("erase")
 @click.argument("log", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--user", "users", multiple=True, required=True, metavar="ID", help="Repeatable.")
+@click.option(
+    "--user",
+    "users",
+    multiple=True,
+    required=True,
+    metavar="ID",
+    help="Whose data to erase. Repeatable.",
+)
 @options.as_json
 def command(log: tuple[Path, ...], users: tuple[str, ...], as_json: bool) -> None:
     """Erase a user's pages and events, for good.
 
     LOG is an event folder. Give every host's together. The server may keep running.
     """
+    from rankloop.core.scratch import sweep
     from rankloop.online.events.store.removal import erase_users
 
+    sweep()
     with output.progress_bars():
         result = erase_users(log, users)
     output.show(result, as_json=as_json)

@@ -104,15 +104,31 @@ _SPLIT = click.option("--split", metavar="SHARES", help="The arms' shares, as in
     click.argument("rankers", nargs=-1, required=True),
     click.option("--control", metavar="NAME", help="The ranker to beat.  [default: the first]"),
     click.option(
-        "--stage", type=click.Choice(["interleaving", "ab", "draft"]), default="interleaving"
+        "--stage",
+        type=click.Choice(["interleaving", "ab", "draft"]),
+        default="interleaving",
+        help="Where it starts.",
     ),
     click.option("--method", metavar="NAME", help="The merge method."),
     click.option("--traffic", default="100%", metavar="SHARE", help="The users who take part."),
     _SPLIT,
     click.option("--value", metavar="KIND=WEIGHT,...", help="Weigh kinds of event."),
-    click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Repeatable."),
-    click.option("--guardrail", "guardrails", multiple=True, metavar="NAME[=2%]"),
-    click.option("--lower-is-better", multiple=True, metavar="NAME"),
+    click.option(
+        "--metric", "metrics", multiple=True, metavar="NAME", help="An A/B metric. Repeatable."
+    ),
+    click.option(
+        "--guardrail",
+        "guardrails",
+        multiple=True,
+        metavar="NAME[=2%]",
+        help="A metric that must not get worse. Repeatable.",
+    ),
+    click.option(
+        "--lower-is-better",
+        multiple=True,
+        metavar="NAME",
+        help="A metric that should fall. Repeatable.",
+    ),
 )
 def _create(desk: "Experiments", traffic: str, split: str, value: str, **settings: Any) -> Any:
     """Create an experiment between RANKERS, which runs at once."""

@@ -20,7 +20,14 @@ from rankloop.cli import options, output
 @click.option(
     "--host", default="127.0.0.1", show_default=True, metavar="H", help="Any other needs tokens."
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="P",
+    help="To listen on.",
+)
 @click.option(
     "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="One for each core."
 )

@@ -1,0 +1,55 @@
+"""What holds across the commands."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+import pytest
+
+from rankloop.cli import main
+
+COMMANDS = main.list_commands(click.Context(main))
+
+
+def test_version_is_the_installed_one(cli):
+    assert cli("--version").stdout.split()[-1] == version("rankloop")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_is_explained(name):
+    command = main.get_command(click.Context(main), name)
+    for each in (command, *getattr(command, "commands", {}).values()):
+        flags = [p for p in each.params if isinstance(p, click.Option)]
+        assert each.help
+        assert [flag.name for flag in flags if not flag.help] == []
+
+
+def test_help_imports_no_numerical_library():
+    program = (
+        "import sys; from rankloop.cli import main; main(['--help'], standalone_mode=False); "
+        "print(sorted({'numpy', 'polars', 'pyarrow'} & set(sys.modules)))"
+    )
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.stdout.splitlines()[-1] == "[]"
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ana", "analyze"), ("train --ou", "--out"), ("train --ranker lig", "lightgbm")],
+)
+def test_tab_completes_in_bash(typed, offered):
+    script = f"""
+        eval "$(rankloop completion bash)"
+        COMP_WORDS=(rankloop {typed}); COMP_CWORD={len(typed.split())}
+        _rankloop_completion rankloop; echo "${{COMPREPLY[@]}}"
+    """
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    run = subprocess.run(
+        ["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
+    )
+    assert run.stdout.split() == [offered]
