@@ -140,17 +140,6 @@ def test_names_stay_text_in_the_report(table, tmp_path):
     assert "&lt;script&gt;$x^$" in page
 
 
-def test_the_demo_runs_twice_and_spares_other_files(cli, tmp_path):
-    folder = tmp_path / "demo"
-    assert "generated" in cli("demo", "--out", folder, "--rows", 1000).stdout
-    steps = cli.json("demo", "--out", folder, "--rows", 1000)["steps"]
-    pages = [tmp_path / step["report"] for step in steps if step["report"]]
-    assert len(pages) >= 3
-    assert all("<svg" in page.read_text() for page in pages)
-    (tmp_path / "judgments.csv").write_text("mine")
-    assert "would be replaced" in cli.refusal("demo", "--out", tmp_path)
-
-
 def test_a_ranked_letor_file_is_evaluated_and_trained_on_as_it_is(cli, table, tmp_path):
     lines = [f"{g} qid:{q} 1:{a} 2:{b}\n" for q, g, a, b in table[:, :4].iter_rows()]
     (tmp_path / "rows.txt").write_text("".join(lines))

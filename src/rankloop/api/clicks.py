@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from rankloop.core.errors import InputError
@@ -36,7 +37,7 @@ def clicks(
     attribution_window: str | float | timedelta | None = None,
     ignore: Names = (),
     seed: int = 0,
-    **columns: str | None,
+    **columns: Any,
 ) -> Clicks:
     """Measure position bias, fit click models, and judge each document by its clicks.
 
@@ -62,6 +63,8 @@ def clicks(
     inputs = [
         s for each in (log, test) for s in (each if isinstance(each, list | tuple) else [each])
     ]
+    if out is not None and curve is not None and Path(out).resolve() == Path(curve).resolve():
+        raise InputError(f"--out and --curve are both {out}. Name two files.")
     for target, check in ((out, check_target), (curve, format_of)):
         if target is not None:
             check(target)

@@ -71,7 +71,7 @@ def evaluate_on_clicks(
     given = given_propensities(propensities)
     chosen = _metrics(metrics, given)
     # Without a column of that name, the first --position is where the items were shown.
-    shown_at = (named(columns, "position") or [*positions] or [None])[0]
+    shown_at = next(iter([*named(columns, "position"), *positions]), None)
     positions = [name for name in positions if not named([shown_at or ""], name)]
     if control is not None and named([shown_at or ""], control):
         control = LOGGED_ORDER

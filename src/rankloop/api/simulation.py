@@ -28,6 +28,7 @@ def simulate(
     position: Names = (),
     control: str | None = None,
     out: PathLike | None = None,
+    log_features: bool = False,
     url: str | None = None,
     force: bool = False,
     stage: str = "both",
@@ -48,6 +49,7 @@ def simulate(
         model, score, position: The rankers, as for `evaluate`.
         control: The ranker that the others are compared with. The first by default.
         out, force: A folder for the event log, and whether to replace a simulated log there.
+        log_features: Log the first model's features with each page, so that `train` can use `out`.
         url: A running server to take through the experiment, instead of making a log and a plan.
             One that has real experiments needs `force`.
         stage: "interleaving", "ab", or "both": an A/B test of those that win the interleaving.
@@ -58,7 +60,11 @@ def simulate(
         bias_audit: Whether to try every merge method under random clicks.
         ignore, columns: `ignore`, `query`, `doc`, `label` and `label_kind`, as for `read`.
     """
-    settings = Settings(stage, user_model, method, users, days, daily_users, bias_audit, seed)
+    settings = Settings(
+        stage, user_model, method, users, days, daily_users, bias_audit, seed, log_features
+    )
+    if log_features and out is None:
+        raise InputError("--log-features adds to the log that --out keeps. Give --out too.")
     if out is not None:
         if url is not None:
             raise InputError("With --url the log is the server's. Leave out --out.")
@@ -71,6 +77,8 @@ def simulate(
     )
     if len(systems.scores) < 2:
         raise _too_few(list(systems.scores))
+    if log_features and not systems.data.schema.names:
+        raise InputError("--log-features logs the features of a model. Name one with --model.")
     systems, warnings = _without_training_queries(systems)
     scores = systems.scores
     if control is not None:

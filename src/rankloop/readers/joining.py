@@ -10,9 +10,11 @@ import polars as pl
 from rankloop.core.data import RankingData, labels_of, query_of_rows
 from rankloop.core.errors import InputError
 from rankloop.core.schema import Schema
-from rankloop.readers.columns import named
+from rankloop.readers.columns import find_column, named
+from rankloop.readers.features import align, to_block
 from rankloop.readers.judgments import Judgments, group_rows, read
 from rankloop.readers.labels import LabelKind
+from rankloop.readers.loaded import Loaded
 from rankloop.readers.ltr_log import is_ltr_log, read_ltr_log
 from rankloop.readers.tables import Source, first_columns, name_of
 from rankloop.readers.trec import read_qrels
@@ -93,9 +95,7 @@ def read_described(
     """A table of features or an `_ltrlog`. It need not have the columns `query`, `doc`, `label`."""
     if is_ltr_log(features):
         log = read_ltr_log(Path(name_of(features)), query=query, doc=doc)
-        logged = [name for name in log.frame.columns[2:] if not named(ignore, name)]
-        data = read(log.frame, ignore=ignore, keep=keep, use=logged, labels="unused", schema=schema)
-        return replace(data, origin=replace(data.origin, name=log.name, notes=log.notes))
+        return _as_logged(log, ignore, keep, schema)
     columns = first_columns(features)
 
     def if_present(name: str | None) -> str | None:
@@ -129,6 +129,23 @@ def no_match(wanted: pl.DataFrame, ours: str, offered: pl.DataFrame, theirs: str
         f"No query and document of {ours}, such as {_first(wanted)}, is in {theirs}, which has "
         f"{_first(offered)}. Write the ids alike in both."
     )
+
+
+def _as_logged(
+    log: Loaded, ignore: Sequence[str], keep: Sequence[str], schema: Schema | None
+) -> RankingData:
+    """Whatever their names, an engine's features are numbers that it knows before ranking."""
+    logged = log.frame.columns[2:]
+    dropped = [find_column(logged, (), given=n, flag="--ignore", source=log.name) for n in ignore]
+    names = tuple(name for name in logged if name not in dropped)
+    data = read(log.frame, keep=keep, labels="unused", schema=Schema(()))
+    data = replace(
+        data,
+        features=to_block([log.frame[name] for name in names], data.rows)[data.input_rows],
+        schema=Schema(names),
+        origin=replace(data.origin, name=log.name, notes=log.notes),
+    )
+    return data if schema is None else replace(data, features=align(data, schema), schema=schema)
 
 
 def _read_judgments(

@@ -71,7 +71,7 @@ def _records(file: TextFile) -> Iterator[tuple[int, Any]]:
             record, start = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise InputError(
-                f"{file.name}, line {getattr(error, 'lineno', line)} is not valid JSON "
+                f"{file.name}: what starts on line {line} is not valid JSON "
                 f"({getattr(error, 'msg', 'nested too deeply')}). Save each response whole."
             ) from error
         yield line, record

@@ -70,8 +70,8 @@ def _perplexities(result: Clicks) -> Plot:
         axes = figure.subplots()
         for fit in result.models:
             values = fit.by_position[:_POSITIONS_DRAWN]
-            style = {"color": GREY, "linestyle": "--"} if fit.name == POSITION_ALONE else {}
-            axes.plot(np.arange(len(values)) + 1, values, label=fit.name, **style)
+            places, is_plain = np.arange(len(values)) + 1, fit.name == POSITION_ALONE
+            axes.plot(places, values, "k--" if is_plain else "-", label=fit.name)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="position", ylabel="perplexity")
         axes.legend()

@@ -18,9 +18,20 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Link:
+    text: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: Sequence[Part | Plot]
+    parts: Sequence[Part | Plot | Link | Command]
 
 
 def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
@@ -39,6 +50,8 @@ def _render(template: str, sections: Sequence[Section], **values: str) -> str:
         loader=PackageLoader("rankloop.reports"), autoescape=True, undefined=StrictUndefined
     )
     environment.tests["plot"] = lambda part: isinstance(part, Plot)
+    environment.tests["link"] = lambda part: isinstance(part, Link)
+    environment.tests["command"] = lambda part: isinstance(part, Command)
     return environment.get_template(template).render(
         sections=[section for section in sections if section.parts], to_html=to_html, **values
     )

@@ -19,6 +19,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--position", multiple=True, metavar="COLUMN", help="Rank by this, lowest first.")
 @click.option("--control", metavar="NAME", help="The ranker to beat.  [default: the first]")
 @click.option("--out", type=_PATH, metavar="LOG", help="Keep the event log in this new folder.")
+@click.option("--log-features", is_flag=True, help="Log the first model's features, for `train`.")
 @click.option("--url", metavar="URL", help="Drive this server instead. Token: RANKLOOP_TOKEN.")
 @click.option(
     "--force", is_flag=True, help="Replace a simulated log, or drive a server that is in real use."

@@ -90,7 +90,7 @@ def write_judgments(judgments: pl.DataFrame, out: PathLike) -> Sequence[str]:
         return []
     top = float(np.quantile(judgments["label"].to_numpy(), 0.99)) or 1.0
     grade = (_TOP_GRADE * pl.col("label") / top).round().clip(0, _TOP_GRADE).cast(pl.Int64)
-    lines = judgments.select(trec_ids("query"), pl.lit(0), trec_ids("doc_id"), grade)
+    lines = judgments.select(trec_ids("query"), pl.lit(0), trec_ids("doc_id"), grade.alias("grade"))
     write_text(out, lines.write_csv(separator=" ", include_header=False, quote_style="never"))
     notes = [
         f"Grades in {out} run from 0 to {_TOP_GRADE}, in equal steps up to a label of {top:.2f}."

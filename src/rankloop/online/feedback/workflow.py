@@ -14,6 +14,7 @@ from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.online.feedback.bias.curves import REMEDY, Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
+from rankloop.online.feedback.bias.stopping import STOPPING, stop_at_a_click
 from rankloop.online.feedback.judgments import judge
 from rankloop.online.feedback.log import ClickLog, Division, hold_out, surfaces_of
 from rankloop.online.feedback.models import find_click_model
@@ -44,7 +45,7 @@ def study_clicks(
     fits = _fits(division, models)
     measured = measure_propensities(log)
     identified, propensities = measured.cover(log), given or measured
-    warnings, notes = [], []
+    warnings, notes = list[str](), list[str]()
     if given is not None:
         given.require(log)
     judgments, examination = (
@@ -55,6 +56,7 @@ def study_clicks(
         exposure = propensities.exposure(log)
         judgments = judge(log, exposure.chances, exposure.errors, None)
         warnings += propensities.gaps(log)
+        warnings += [f"{STOPPING} Compare --click-model cascade and dbn."] * stop_at_a_click(log)
     elif model != "pbm" and (identified or model not in _FREE_TO_LOOK):
         judgments, examination = _by_model(log, model)
     if identified:

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from rankloop.core.arrays import Floats, Ints
-from rankloop.core.data import offsets_of
+from rankloop.core.data import RankingData, offsets_of
 from rankloop.online.events import EventWriter
 from rankloop.online.simulation.catalogue import Catalogue
 from rankloop.online.simulation.merging import MergedPages
@@ -45,6 +45,8 @@ def name_users(visits: Visits, prefix: str, first_user: int, first_day: int) -> 
 class Recorder:
     writer: EventWriter
     catalogue: Catalogue
+    described: RankingData | None = None
+    """The table whose features are logged with each page, as a server logs those it is sent."""
 
     def interleaved(self, cohort: Cohort, pages: MergedPages, did: Behaviour) -> None:
         rows = pages.rows[did.made]
@@ -86,6 +88,8 @@ class Recorder:
             "query": self.catalogue.query_ids.gather(visits.query[made]),
             "items": _lists(items.gather(rows[made][shown]).to_arrow(), shown.sum(axis=1)),
         }
+        if self.described is not None:
+            searches |= _features(self.described, rows[made][shown], shown.sum(axis=1))
         self.writer.add_searches(pa.table(searches | columns))
 
         search_ids = cohort.search_ids.gather(did.search)
@@ -99,6 +103,27 @@ class Recorder:
         for kind, values in (("click", {}), ("minutes", {"value": did.minutes})):
             named = {"event_id": places + f"-{kind}", "kind": pa.repeat(kind, len(places))}
             self.writer.add_events(pa.table(clicks | named | values))
+
+
+def _features(data: RankingData, rows: Ints, sizes: Ints) -> dict[str, Any]:
+    block, names = data.features[rows], data.schema.names
+    texts = None
+    if worded := list(data.schema.category_counts):
+        item, nth = np.nonzero(~np.isnan(block[:, worded]))
+        values = [data.schema.categories[names[column]] for column in worded]
+        starts = offsets_of(np.array([*map(len, values)]))
+        codes = starts[nth] + block[:, worded][item, nth].astype(np.int64)
+        entries = pa.MapArray.from_arrays(
+            offsets_of(np.bincount(item, minlength=len(rows))),
+            pa.array([names[column] for column in worded]).take(nth),
+            pa.array([value for each in values for value in each], pa.string()).take(codes),
+        )
+        texts, block[:, worded] = _lists(entries, sizes), np.nan
+    return {
+        "feature_names": pa.repeat(list(names), len(sizes)),
+        "features": _lists(_lists(block.ravel(), np.full(len(rows), len(names))), sizes),
+        "texts": pa.nulls(len(sizes)) if texts is None else texts,
+    }
 
 
 def _lists(values: Any, sizes: Ints) -> Any:

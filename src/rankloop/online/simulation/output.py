@@ -44,4 +44,6 @@ def log_folder(out: PathLike | None, *, force: bool) -> Iterator[Path]:
 def _contents(folder: Path) -> bytes:
     """The marker lists the log's files, so that anything added later is noticed."""
     files = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    # A server that only showed the dashboard leaves its empty lock files.
+    files = {name for name in files if not (name.startswith("live/") and name.endswith(".lock"))}
     return "\n".join([_NOTICE, *sorted(files - {MARKER}), ""]).encode(errors="replace")

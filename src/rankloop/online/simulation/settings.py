@@ -22,6 +22,7 @@ class Settings:
     daily_users: float
     bias_audit: bool
     seed: int
+    log_features: bool = False
 
     def __post_init__(self) -> None:
         choose(dict.fromkeys(STAGES), self.stage, "stage")

@@ -40,7 +40,7 @@ def simulate_experiment(
     experiment = Experiment(
         EXPERIMENT, rankers, control, method=method, value={"click": 1}, metrics=STAGE_TWO_METRICS
     )
-    log = Recorder(EventWriter(folder), catalogue)
+    log = Recorder(EventWriter(folder), catalogue, data if settings.log_features else None)
     plan: list[Need] = []
     stages: dict[str, Analysis] = {}
     survivors: Sequence[str] = candidates

@@ -123,7 +123,8 @@ class Propensities:
                 place = f"below position {depth}" if depth else "at any position"
                 yield (
                     f"Examination is not known {place}{f' of {surface!r}' if surface else ''}, "
-                    f"so the items there, with {counted(count, 'click')}, are left out."
+                    f"so the items there, with {counted(count, 'click')}, are neither judged nor "
+                    "moved."
                 )
 
     def describe(self) -> Iterator[str]:

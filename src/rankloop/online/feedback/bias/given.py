@@ -79,8 +79,8 @@ def _from_file(source: Any) -> list[Curve]:
     columns = {"position": positions_of(table, place), "examination": numbers_of(table, value)}
     for bound in ("low", "high"):
         columns[bound] = numbers_of(table, (named(names, bound) or [value])[0])
-    surface = [ids_of(table.frame[name]) for name in named(names, "surface")] or [None]
-    rows = pl.DataFrame(columns).with_columns(surface=pl.lit(surface[0], pl.String).fill_null(""))
+    surface = next((ids_of(table.frame[name]) for name in named(names, "surface")), None)
+    rows = pl.DataFrame(columns).with_columns(surface=pl.lit(surface, pl.String).fill_null(""))
     if rows["position"].has_nulls() or rows.select("surface", "position").is_duplicated().any():
         raise InputError(f"{table.name} ({_FLAG}) must give each position once. Correct it.")
     curves = []

@@ -18,9 +18,10 @@ from rankloop.online.feedback.bias.curves import Curve, Propensities, Z
 from rankloop.online.feedback.log import GROUPS, ClickLog, surfaces_of
 from rankloop.ranking.model.hashing import Hashes
 
-LARGEST_ERROR = 0.3
-"""The standard error of a position's logarithm beyond which it counts as not known."""
-_COVERED_CLICKS = 0.8
+_SOUND_ERROR, _COVERED_CLICKS = 0.3, 0.8
+"""A curve needs so small a standard error of its logarithm, down to so many of the clicks."""
+_LARGEST_ERROR = 0.6
+"""It then goes on as far as this."""
 _SINGLE_POSITIONS, _CLICKS_A_BAND = 10, 200
 _MOST_STEPS, _RIDGE = 60, 1e-6
 _NEVER_MOVED = "no clicked item was shown at two positions for the same query and features"
@@ -58,7 +59,7 @@ def _of_surface(log: ClickLog, surface: str, pages: Ints) -> Curve:
 def _curve(positions: Ints, clicked: Mask, likeness: Hashes, groups: Ints) -> Curve:
     if not likeness.any():
         return _unknown(_NO_QUERIES)
-    views, clicks = np.bincount(positions), np.bincount(positions, clicked)
+    views, clicks = np.bincount(positions), np.bincount(positions, clicked).astype(np.float64)
     band_of = _bands(views, clicks)
     bands, count = band_of[positions], int(band_of[-1]) + 1
     facts = pl.DataFrame({"item": likeness, "band": bands, "clicked": clicked})
@@ -72,9 +73,9 @@ def _curve(positions: Ints, clicked: Mask, likeness: Hashes, groups: Ints) -> Cu
 
     # Few clicks can agree by chance, so the error that their count implies must be small too.
     spread = np.sqrt((influence**2).sum(axis=0))
-    vague = np.flatnonzero(np.maximum(errors, spread)[band_of] > LARGEST_ERROR)
-    depth = vague[0] if len(vague) else len(band_of)
-    if not band_of[:depth].any() or clicks[:depth].sum() < _COVERED_CLICKS * clicks.sum():
+    worst = np.maximum.accumulate(np.maximum(errors, spread)[band_of])
+    sound, depth = np.searchsorted(worst, [_SOUND_ERROR, _LARGEST_ERROR])
+    if not band_of[:sound].any() or clicks[:sound].sum() < _COVERED_CLICKS * clicks.sum():
         return _unknown(_TOO_LITTLE)
     known = band_of[:depth]
     values = np.where(views[:depth] > 0, np.exp(logs[known]), np.nan)

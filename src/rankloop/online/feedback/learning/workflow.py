@@ -10,6 +10,7 @@ from rankloop.core.progress import track
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
+from rankloop.online.feedback.bias.stopping import STOPPING
 from rankloop.online.feedback.learning.lessons import lessons_of
 from rankloop.online.feedback.learning.result import ClickTraining
 from rankloop.online.feedback.log import ClickLog, Division, hold_out, take_pages
@@ -101,7 +102,7 @@ def train_on_log(
         leaderboard=leaderboard(sittings, exam, estimate),
         importance=dict(sorted(shares, key=lambda share: -share[1])),
         curve=sittings[0].curve,
-        warnings=(*warnings, *of_all.gaps(log)),
+        warnings=(*warnings, *{STOPPING} & {*estimate.warnings}, *of_all.gaps(log)),
         notes=(lists, *choices.notes, *fitted.notes),
         inputs=inputs,
     )

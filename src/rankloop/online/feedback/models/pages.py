@@ -55,7 +55,8 @@ def smoothed(successes: Any, trials: Any) -> Any:
 def distinct(pages: Pages) -> Pages:
     """Equal pages as one, and a query's pages together, which keeps its parameters in cache."""
     order = np.argsort(_keys(*pages.arrays()))
-    return Pages(*_merged(order, pages.counts, *pages.arrays()), pages.pair_count)
+    offsets, counts, pairs, positions, clicked = _merged(order, pages.counts, *pages.arrays())
+    return Pages(offsets, counts, pairs, positions, clicked, pages.pair_count)
 
 
 @njit(cache=True, nogil=True)

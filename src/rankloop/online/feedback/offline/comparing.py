@@ -11,9 +11,10 @@ from rankloop.core.arrays import Floats, Mask
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
+from rankloop.online.feedback.bias.stopping import STOPPING, stop_at_a_click
 from rankloop.online.feedback.log import ClickLog
 from rankloop.online.feedback.offline.estimator import Estimator, Tally
-from rankloop.online.feedback.offline.metrics import ClickMetric
+from rankloop.online.feedback.offline.metrics import ClickMetric, without_clicks_by_default
 from rankloop.online.feedback.offline.result import OfflineEstimate
 from rankloop.ranking.evaluation.columns import find_values
 from rankloop.ranking.evaluation.paired import decide
@@ -47,6 +48,9 @@ def compare_orders(
             f"{log.name} has {counted(clicked, 'search')} with a click to measure on, and an "
             f"estimate needs {_FEWEST_CLICKED_PAGES}. Give a longer log."
         )
+    warnings = [*propensities.gaps(log)]
+    if propensities.source != "none" and stop_at_a_click(log):
+        metrics, warnings = without_clicks_by_default(metrics), [STOPPING, *warnings]
     tallies = {name: estimator.tallies(values, metrics) for name, values in scores.items()}
 
     def measure(
@@ -82,7 +86,7 @@ def compare_orders(
         per_query=_per_search(log, estimator, tallies),
         propensities=propensities.source,
         curves=() if propensities.source == "none" else propensities.curves,
-        warnings=tuple(propensities.gaps(log)),
+        warnings=tuple(warnings),
         notes=(
             *propensities.describe(),
             _INTERVALS[propensities.source],
@@ -130,7 +134,7 @@ def _per_search(
 ) -> pl.DataFrame:
     def parts(tally: Tally) -> Floats:
         usual = estimator.sizes(tally.metric)[estimator.counted].mean()
-        return np.where(estimator.counted, estimator.by_page(tally.earned) / usual, np.nan)
+        return np.where(estimator.counted, estimator.earned(tally) / usual, np.nan)
 
     return pl.concat(
         pl.DataFrame(

@@ -64,6 +64,7 @@ class Estimator:
     def __init__(self, log: ClickLog, exposure: Exposure, movable: Mask) -> None:
         self._log, self._exposure = log, exposure
         self.counted: Mask = np.bincount(log.page_of, movable) > 0
+        self._unmoved = np.bincount(log.page_of, log.rewards * ~movable)
         earns = np.bincount(log.page_of, log.rewards * movable) > 0
         # A page with no click adds nothing in any order.
         self.rows: Ints = np.flatnonzero(movable & earns[log.page_of])
@@ -92,13 +93,17 @@ class Estimator:
     def by_page(self, values: Floats) -> Floats:
         return np.bincount(self.pages, values, self._log.searches).astype(np.float64)
 
+    def earned(self, tally: Tally) -> Floats:
+        """By page. Items that keep their places keep their clicks."""
+        return self.by_page(tally.earned) + self._unmoved * (tally.metric.name == CLICKS)
+
     def sizes(self, metric: ClickMetric) -> Floats:
         """Each page's part of the metric's divisor."""
         return self.by_page(self._gains) if metric.is_share else self.counted.astype(np.float64)
 
     def figure(self, tally: Tally, chosen: Mask) -> Figure:
         """The metric over the chosen pages, some of which must have a click."""
-        earned, sizes = self.by_page(tally.earned)[chosen], self.sizes(tally.metric)[chosen]
+        earned, sizes = self.earned(tally)[chosen], self.sizes(tally.metric)[chosen]
         value, groups = earned.sum() / sizes.sum(), self._log.pages["group"].to_numpy()[chosen]
         own = np.bincount(groups, earned - value * sizes, GROUPS)
         slopes = tally.through_place - tally.earned + tally.metric.is_share * value * self._gains

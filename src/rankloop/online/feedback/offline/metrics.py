@@ -36,6 +36,10 @@ def parse_click_metrics(texts: Iterable[str], *, corrected: bool) -> list[ClickM
     return list({metric.name: metric for metric in metrics}.values())
 
 
+def without_clicks_by_default(metrics: list[ClickMetric]) -> list[ClickMetric]:
+    return metrics[1:] if tuple(metric.name for metric in metrics) == _DEFAULTS else metrics
+
+
 def _parse(name: str) -> ClickMetric:
     if name == CLICKS:
         return ClickMetric(CLICKS)

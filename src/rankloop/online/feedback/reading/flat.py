@@ -30,6 +30,7 @@ _NAMES = {
     "page": ("page_number", "offset", "page"),
     "pinned": ("pinned", "is_pinned"),
 }
+_OF_PAGES = ("query", "user", "surface")
 _OF_THE_OLD_RANKER = re.compile(
     r"team|variant|arm|ranker|model(version)?|experiment|stage|propensity|slot|pos"
     r"|(is|was)?(viewed|seen|examined)"
@@ -88,9 +89,8 @@ def _roles(names: Sequence[str], given: Mapping[str, str], source: str) -> dict[
         if role not in roles and (found := [c for name in usual for c in named(free, name)]):
             roles[role] = found[0]
     if "label" not in roles:
-        usual_clicks = click_columns(names) or ["clicked", "label"]
-        if len(usual_clicks) > 1 and click_columns(names):
-            usual_clicks = ["clicked", *usual_clicks]
+        found = click_columns(names)
+        usual_clicks = ["clicked", *found] if found else ["clicked", "label"]
         roles["label"] = str(find_column(names, usual_clicks, flag="--label", source=source))
     if "position" not in roles:
         find_column(names, _NAMES["position"], flag="--position", source=source)
@@ -131,25 +131,43 @@ def _rows(
     if "search" not in roles and "user" not in roles:
         need = "0 or 1: with no column of searches (--search), these look like totals"
         refuse_cells(cells, roles["label"], clicks > 1, need)
-    earned = {c: (clicks > 0) if c == roles["label"] else amounts(c) for c in weights}
-    reward = sum(earned[c].cast(pl.Float64) * weight for c, weight in weights.items())
-    texts = [role for role in ("query", "user", "surface") if role in roles]
-    columns = {role: ids_of(cells.frame[roles[role]]) for role in texts}
-    columns |= {
+    reward = (clicks > 0).cast(pl.Float64) * (weights.get(roles["label"], 0) if weights else 1)
+    for column in weights.keys() - {roles["label"]}:
+        reward += amounts(column) * weights[column]
+    columns = {
         "search": table.query_ids.gather(query_of_rows(table.offsets)),
         "position": positions_of(cells, roles["position"]),
-        "clicked": (clicks > 0) | (reward > 0) if weights else clicks > 0,
-        "reward": pl.Series(reward) if weights else (clicks > 0).cast(pl.Float64),
+        "clicked": (clicks > 0) | (reward > 0),
+        "reward": reward,
     }
+    columns |= {role: ids_of(cells.frame[roles[role]]) for role in _OF_PAGES if role in roles}
     if table.doc_ids is not None:
         columns["doc"] = table.doc_ids
     if "time" in roles:
         columns["time"] = times_of(cells, roles["time"])
     if "pinned" in roles:
         columns["pinned"] = amounts(roles["pinned"]) > 0
-    key = ["search", *texts, *(["time"] if "time" in roles and "search" not in roles else [])]
     if "page" in roles and cells.frame[roles["page"]].dtype.is_numeric():
         columns["offset"] = cells.frame[roles["page"]].fill_null(strategy="min")
-        columns["later"] = columns["offset"] > columns["offset"].min()
-        key.append("offset")
-    return pl.DataFrame(columns).with_columns(page=pl.struct(key).hash())
+    return _with_pages(pl.DataFrame(columns), roles)
+
+
+def _with_pages(rows: pl.DataFrame, roles: Mapping[str, str]) -> pl.DataFrame:
+    """A search id may be a number that recurs, so a page is known by all that describes it."""
+    key = ["search", *(role for role in _OF_PAGES if role in roles)]
+    if "search" in roles:
+        # What was joined from a table of clicks is blank on the other rows.
+        gaps = [role for role in key if rows[role].has_nulls()]
+        rows = rows.with_columns(pl.col(g).fill_null(pl.col(g).max().over("search")) for g in gaps)
+    elif "time" in roles:
+        key.append("time")
+    pages = rows.select(pl.struct(key).hash()).to_series()
+    if "offset" in rows.columns:
+        parts = rows.select(pl.struct(*key, "offset").hash()).to_series()
+        # A column that differs from row to row counts a book's pages, or the like.
+        if 2 * parts.n_unique() <= len(rows):
+            pages, rows = parts, rows.with_columns(later=pl.col("offset") > pl.col("offset").min())
+    is_search_id = "query" in roles and pages.n_unique() == rows["query"].n_unique()
+    if is_search_id and "search" not in roles and "doc" not in rows.columns:
+        rows = rows.drop("query")
+    return rows.with_columns(page=pages)

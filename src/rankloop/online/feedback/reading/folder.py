@@ -146,7 +146,9 @@ def _numbers(
 
 def _texts(pages: pl.DataFrame, offsets: np.ndarray) -> dict[str, tuple[np.ndarray, pl.Series]]:
     """For each text feature, the rows that have a value, and those values."""
-    logged = pages.select("texts", row=pl.int_ranges(offsets[:-1], offsets[1:]))
+    logged = pages.select(
+        "texts", row=pl.int_ranges(pl.Series(offsets[:-1]), pl.Series(offsets[1:]))
+    )
     logged = logged.filter(pl.col("texts").list.len() == pl.col("row").list.len())
     cells = _entries(logged.explode("texts", "row"), "texts").drop_nulls()
     return {
