@@ -51,7 +51,10 @@ def test_judgments_are_read_back_as_a_table_and_as_qrels(cli, tmp_path):
     for out in (table, qrels):
         rl.clicks(TABLE, out=out)
         data = join_features(out, FEATURES)
-        assert (data.rows, data.schema.names) == (360, ("good", "old"))
+        assert data.rows == 360 and data.schema.names == ("good", "old")
+    rare = click_table(1, seed=3, queries=1).with_columns(query=pl.lit("rare"), clicked=0)
+    assert "rare" in rl.clicks([TABLE, rare], out=qrels).judgments["query"]
+    assert "rare" not in qrels.read_text()
     with pytest.raises(rl.InputError, match="--features"):
         rl.train(table)
     merged = pl.read_csv(table).join(FEATURES, on=["query", "doc_id"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
-from rankloop.core.words import Names, counted, listed
+from rankloop.core.words import Names, listed
 from rankloop.online.experiments.settings import named_numbers, seconds
 from rankloop.online.feedback.bias.curves import REMEDY
 from rankloop.online.feedback.bias.given import curve_table, given_propensities
@@ -80,8 +80,7 @@ def clicks(
         write_rows(curve_table(result.curves), curve)
     if out is None or result.judgments is None:
         return result
-    size = f"{out} has {counted(len(result.judgments), 'judgment')}, by {models[0]}."
-    notes = (*result.notes, size, *write_judgments(result.judgments, out))
+    notes = (*result.notes, *write_judgments(result.judgments, out))
     return replace(result, out=str(out), notes=notes)
 
 

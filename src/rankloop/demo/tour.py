@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -33,6 +34,7 @@ def run_tour(out: PathLike, *, rows: int, seed: int) -> Tour:
     with track("Generating a table of judgments"):
         _generate(folder, rows, seed)
     steps = (*_offline(folder, seed), *_online(folder, seed), *_from_clicks(folder, seed))
+    steps = tuple(replace(step, command=_repeatable(step.command, seed)) for step in steps)
     place = folder.resolve()
     models = [w for n in ("auto", "retrained") for w in ("--model", f"{n}={place / 'models' / n}")]
     serve = shlex.join(["rankloop", "serve", "--data", str(place / "events"), *models])
@@ -107,6 +109,10 @@ def _from_clicks(folder: Path, seed: int) -> Iterator[Step]:
         "rankloop train events --out models/retrained",
     )
     yield Step(title, command, _lead(model.training), str(out / "report.html"))
+
+
+def _repeatable(command: str, seed: int) -> str:
+    return command + " --force" * (" --out " in command) + f" --seed {seed}" * bool(seed)
 
 
 def _models(folder: Path) -> list[Path]:

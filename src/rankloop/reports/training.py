@@ -51,9 +51,11 @@ def _lessons(training: Training) -> Iterator[Part | Plot]:
     def draw_curve(figure: Figure) -> None:
         assert training.curve
         axes, curve = figure.subplots(), training.curve
-        axes.plot(curve.trees, curve.train, color=GREY, label="training queries")
-        axes.plot(curve.trees, curve.test, color=BLUE, label="held-out queries")
-        axes.set(xlabel="trees", ylabel=METRIC)
+        is_clicks = isinstance(training.test, OfflineEstimate)
+        unit = "searches" if is_clicks else "queries"
+        axes.plot(curve.trees, curve.train, color=GREY, label=f"training {unit}")
+        axes.plot(curve.trees, curve.test, color=BLUE, label=f"held-out {unit}")
+        axes.set(xlabel="trees", ylabel=METRIC + ", with click rates as labels" * is_clicks)
         axes.legend()
 
     def draw_importance(figure: Figure) -> None:

@@ -10,6 +10,7 @@ from rankloop.core.arrays import Floats, Ints
 from rankloop.core.data import rows_of
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, write_text
+from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Z
 from rankloop.online.feedback.log import ClickLog, surfaces_of
 from rankloop.readers.joining import is_qrels, trec_ids
@@ -17,7 +18,7 @@ from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
 
 NO_QUERY = "(no query)"
-_TOP_GRADE = 4
+_TOP_GRADE, _FEWEST_VIEWS = 4, 5
 _SCALING_STEPS = 30
 _WEAKEST_PRIOR, _STRONGEST_PRIOR = 0.5, 20.0
 """In looks."""
@@ -69,7 +70,7 @@ def judge(
         "views": np.bincount(pair),
         "clicks": clicks.astype(np.int64),
     }
-    return pl.DataFrame(columns)
+    return pl.DataFrame(columns).sort("query", "label", "doc_id", descending=[False, True, False])
 
 
 def check_target(out: PathLike) -> None:
@@ -87,13 +88,18 @@ def write_judgments(judgments: pl.DataFrame, out: PathLike) -> Sequence[str]:
     """As a table or, if the name says so, as TREC qrels. Returns notes on the file."""
     if not is_qrels(Path(out)):
         write_rows(judgments, out)
-        return []
+        return [f"{out} has {counted(len(judgments), 'judgment')}."]
     top = float(np.quantile(judgments["label"].to_numpy(), 0.99)) or 1.0
+    # A grade carries no interval, so one that is only the average would pass for a finding.
+    total = len(judgments)
+    judgments = judgments.filter((pl.col("views") >= _FEWEST_VIEWS) | (pl.col("clicks") > 0))
     grade = (_TOP_GRADE * pl.col("label") / top).round().clip(0, _TOP_GRADE).cast(pl.Int64)
     lines = judgments.select(trec_ids("query"), pl.lit(0), trec_ids("doc_id"), grade.alias("grade"))
     write_text(out, lines.write_csv(separator=" ", include_header=False, quote_style="never"))
     notes = [
-        f"Grades in {out} run from 0 to {_TOP_GRADE}, in equal steps up to a label of {top:.2f}."
+        f"{out} has {counted(len(lines), 'grade')} from 0 to {_TOP_GRADE}, in equal steps up to a "
+        f"label of {top:.2f}. It leaves out {total - len(lines):,} items with no click and "
+        f"under {_FEWEST_VIEWS} views."
     ]
     if not lines.select("query", "doc_id").equals(judgments.select("query", "doc_id")):
         notes.append("TREC ids cannot hold spaces, which became %20. Write them so in runs too.")

@@ -34,7 +34,7 @@ class ClickLog:
     described: Mask
     """Whether the row has features."""
     pairs: Ints
-    """A number for the query and document. Those of one query are neighbours."""
+    """A number for the query and document. Those of one query lie close together."""
     likeness: Hashes
     """Equal for showings that should be equally relevant. 0 where that cannot be told."""
     standing: Hashes

@@ -185,8 +185,8 @@ def _by_model(log: ClickLog, name: str) -> tuple[pl.DataFrame, Floats]:
 def _headline(examination: Floats, model: str) -> str:
     top, *below = np.flatnonzero(~np.isnan(examination))[:10]
     text = (
-        f"By {model}, position {below[0] + 1} is looked at {examination[below[0]]:.0%} as often "
-        f"as position {top + 1}"
+        f"By {model}, position {below[0] + 1} gets {examination[below[0]]:.0%} of the looks that "
+        f"position {top + 1} gets"
     )
-    last = f", and position {below[-1] + 1} {examination[below[-1]]:.0%} as often"
+    last = f", and position {below[-1] + 1} gets {examination[below[-1]]:.0%}"
     return text + last * (len(below) > 1) + "."

@@ -8,7 +8,6 @@ the relevance drops out. So the fit is consistent even if each item is seen only
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 
 from rankloop.core.arrays import Floats, Ints, Mask
@@ -62,13 +61,13 @@ def _curve(positions: Ints, clicked: Mask, likeness: Hashes, groups: Ints) -> Cu
     views, clicks = np.bincount(positions), np.bincount(positions, clicked).astype(np.float64)
     band_of = _bands(views, clicks)
     bands, count = band_of[positions], int(band_of[-1]) + 1
-    facts = pl.DataFrame({"item": likeness, "band": bands, "clicked": clicked})
-    tells = (pl.col("band").min() < pl.col("band").max()) & pl.col("clicked").any()
-    telling = facts.select(tells.over("item") & (pl.col("item") != 0)).to_series()
-    if not telling.any():
+    _, first, items = np.unique(likeness, return_index=True, return_inverse=True)
+    has_moved = np.bincount(items, bands != bands[first][items]) > 0
+    tells = has_moved & (np.bincount(items, clicked) > 0) & (likeness[first] != 0)
+    if not tells.any():
         return _unknown(_NEVER_MOVED)
-    items = facts["item"].filter(telling).rank("dense").to_numpy().astype(np.int64) - 1
-    rows = telling.to_numpy()
+    rows = tells[items]
+    items = (np.cumsum(tells) - 1)[items[rows]]
     logs, influence, errors = _fit(items, bands[rows], clicked[rows], groups[rows], count)
 
     # Few clicks can agree by chance, so the error that their count implies must be small too.
@@ -118,12 +117,15 @@ def _fit(
     shape = (int(items.max()) + 1, count)
     views = sparse.csr_array((np.ones(len(items)), (items, bands)), shape)
     of_items, of_bands = np.bincount(items, clicked), np.bincount(bands, clicked, count)
-    logs, inverse = np.zeros(count), np.zeros((count, count))
+    rates = (of_bands + 0.5) / (views.sum(axis=0) + 1)
+    logs, inverse = np.log(rates / rates[0]), np.zeros((count, count))
+    shares, weighted, widths = views.copy(), views.copy(), np.diff(views.indptr)
     for _ in range(_MOST_STEPS):
         looks = views @ np.exp(logs)
-        shares = sparse.diags_array(1 / looks) @ views @ sparse.diags_array(np.exp(logs))
+        shares.data = views.data * np.exp(logs)[views.indices] / looks.repeat(widths)
+        weighted.data = shares.data * of_items.repeat(widths)
         expected = of_items @ shares
-        curvature = np.diag(expected) - (shares.T @ sparse.diags_array(of_items) @ shares)
+        curvature = np.diag(expected) - shares.T @ weighted
         inverse[1:, 1:] = np.linalg.inv(curvature[1:, 1:] + _RIDGE * np.eye(count - 1))
         slope = of_bands - expected - _RIDGE * logs
         step = inverse @ slope

@@ -16,7 +16,7 @@ from rankloop.online.feedback.log import GROUPS, ClickLog
 from rankloop.online.feedback.reading.cells import DEEPEST
 from rankloop.online.feedback.reading.likeness import find_likeness
 from rankloop.online.feedback.reading.screening import known_before_ranking
-from rankloop.ranking.model.hashing import hash_rows
+from rankloop.ranking.model.hashing import hash_rows, scrambled
 
 LATER_PAGES = "later pages"
 _MOST_SURFACES = 100
@@ -186,9 +186,8 @@ def _searchers(tops: pl.DataFrame) -> pl.Series:
 
 
 def _pairs(rows: pl.DataFrame) -> Ints:
-    def numbered(column: pl.Series) -> pl.Series:
-        values = column.unique().sort()
-        return column.replace_strict(values, pl.int_range(len(values), eager=True))
-
-    query, doc = numbered(rows["query"].fill_null("")), numbered(rows["doc"])
-    return numbered(query * len(rows) + doc).to_numpy()
+    """By a 64-bit hash, which starts with the query's."""
+    query = rows["query"].fill_null("").hash().to_numpy()
+    both = scrambled(query, 0) + rows["doc"].hash().to_numpy()
+    keys = query << np.uint64(44) | scrambled(both, 0) >> np.uint64(20)
+    return np.unique(keys, return_inverse=True)[1]

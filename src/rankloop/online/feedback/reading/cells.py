@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
@@ -27,16 +28,23 @@ def positions_of(batch: Loaded, name: str) -> pl.Series:
 def times_of(batch: Loaded, name: str) -> pl.Series:
     """Microseconds since 1970. Other numbers, such as days from 1, serve as they are."""
     column, clock = batch.frame[name], Clock()
-    cells = column if column.dtype.is_temporal() else as_text(column)
-    readings = clock.read(replace(batch, frame=cells.to_frame()), name)
-    if not clock.problem:
-        return pl.DataFrame(readings).select(pl.sql_expr(clock.column))[:, 0].cast(pl.Float64)
     if column.dtype.is_numeric():
-        return column.cast(pl.Float64).fill_nan(None)
+        # A page's rows share their time, and no number can be at fault.
+        values, lengths = column.rle().struct.unnest().select("value", "len")
+        runs = _read(clock, replace(batch, frame=values.to_frame(name)), name)
+        times = values.cast(pl.Float64).fill_nan(None) if runs is None else runs
+        return times.gather(np.arange(len(times)).repeat(lengths.to_numpy()))
+    if (read := _read(clock, batch, name)) is not None:
+        return read
     raise InputError(
         f"{clock.problem}. Write times like 2025-01-31T09:30:00Z, or name another column with "
         "--time."
     )
+
+
+def _read(clock: Clock, batch: Loaded, name: str) -> pl.Series | None:
+    readings = pl.DataFrame(clock.read(batch, name))
+    return None if clock.problem else readings.select(pl.sql_expr(clock.column))[:, 0].cast(float)
 
 
 def refuse_cells(batch: Loaded, name: str, wrong: pl.Series, need: str) -> None:
