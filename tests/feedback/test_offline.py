@@ -34,6 +34,7 @@ def test_worked_examples():
         (5 + 40 * 0.5) / 20
     )
     assert result.per_query.filter(system="score")["ndcg"].mean() == pytest.approx(42.5 / 45)
+    assert result.comparisons[0].decision == "undecided" and "too few" in result.warnings[0]
     same = by_hand([3, 2, 1]).comparisons[0]
     assert (same.difference, same.p_value, same.decision) == (0, 1, "undecided")
 

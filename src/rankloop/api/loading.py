@@ -70,7 +70,8 @@ def glance(
     from rankloop.online.events import EventFolder
     from rankloop.online.feedback.reading.request import is_click_table, is_ubi_export
     from rankloop.readers.columns import named
-    from rankloop.readers.tables import Loaded, flattened, name_of, sources_of
+    from rankloop.readers.loaded import Loaded
+    from rankloop.readers.tables import flattened, name_of, sources_of
     from rankloop.sessions.reading.formats import format_of, is_session_log
 
     models = [s for s in systems if isinstance(s, str | os.PathLike) or hasattr(s, "ranker")]

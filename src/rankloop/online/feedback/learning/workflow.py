@@ -10,7 +10,6 @@ from rankloop.core.progress import track
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
-from rankloop.online.feedback.bias.stopping import STOPPING
 from rankloop.online.feedback.learning.lessons import lessons_of
 from rankloop.online.feedback.learning.result import ClickTraining
 from rankloop.online.feedback.log import ClickLog, Division, hold_out, take_pages
@@ -95,6 +94,8 @@ def train_on_log(
         f"{counted(log.searches, 'search')} gave {counted(pool.data.queries, 'list')} to learn "
         "from. Pages of the same items are one list, and those that tell no items apart are none."
     )
+    gaps = {*propensities.gaps(later)}
+    cautions = [warning for warning in estimate.warnings if warning not in gaps]
     training = ClickTraining(
         ranker=recipes[0].ranker,
         test=replace(estimate, warnings=()),
@@ -102,7 +103,7 @@ def train_on_log(
         leaderboard=leaderboard(sittings, exam, estimate),
         importance=dict(sorted(shares, key=lambda share: -share[1])),
         curve=sittings[0].curve,
-        warnings=(*warnings, *{STOPPING} & {*estimate.warnings}, *of_all.gaps(log)),
+        warnings=(*warnings, *cautions, *of_all.gaps(log)),
         notes=(lists, *choices.notes, *fitted.notes),
         inputs=inputs,
     )

@@ -21,7 +21,8 @@ from rankloop.ranking.evaluation.paired import decide
 from rankloop.ranking.evaluation.result import Comparison, Slice, System
 from rankloop.ranking.evaluation.slices import by_column
 
-_FEWEST_CLICKED_PAGES = 10
+_FEWEST_CLICKED_PAGES, _FEWEST_FOR_A_VERDICT = 10, 100
+"""A small log may lack the rare, heavy clicks far down, and then understates its own error."""
 _INTERVALS = {
     "measured": "Intervals go by user, and include the error of the examination curve.",
     "given": "Intervals go by user, and take the given curve as exact unless it came with bounds.",
@@ -51,12 +52,19 @@ def compare_orders(
     warnings = [*propensities.gaps(log)]
     if propensities.source != "none" and stop_at_a_click(log):
         metrics, warnings = without_clicks_by_default(metrics), [STOPPING, *warnings]
+    if clicked < _FEWEST_FOR_A_VERDICT:
+        warnings.append(
+            f"Only {clicked} of the searches measured on have a click. That is too few for a "
+            "verdict, and the intervals may be too narrow."
+        )
     tallies = {name: estimator.tallies(values, metrics) for name, values in scores.items()}
 
     def measure(
         chosen: Mask, wanted: list[ClickMetric]
     ) -> tuple[tuple[System, ...], list[Comparison]]:
         systems, tests = _measure(estimator, tallies, pairs, chosen, wanted)
+        if len(np.unique(estimator.pages[chosen[estimator.pages]])) < _FEWEST_FOR_A_VERDICT:
+            tests = [replace(test, p_value=1.0) for test in tests]
         is_fair = [not {test.control, test.treatment} & {*flattered} for test in tests]
         marked = zip(tests, is_fair, strict=True)
         return systems, [t if fair else replace(t, decision="invalid") for t, fair in marked]
@@ -86,6 +94,7 @@ def compare_orders(
         per_query=_per_search(log, estimator, tallies),
         propensities=propensities.source,
         curves=() if propensities.source == "none" else propensities.curves,
+        weighed=not np.isin(log.rewards, (0, 1)).all(),
         warnings=tuple(warnings),
         notes=(
             *propensities.describe(),

@@ -25,6 +25,8 @@ class OfflineEstimate(Evaluation):
     propensities: str
     """"measured", "given" or "none"."""
     curves: tuple[Curve, ...]
+    weighed: bool
+    """Whether the metric `clicks` is of rewards that differ."""
 
     def summary(self) -> list[Part]:
         return [*self.verdict(), *self.tables(), *self.footnotes()]
@@ -67,7 +69,8 @@ class OfflineEstimate(Evaluation):
         if test.decision == "invalid":
             return f"No verdict between {new} and {old}: a model learnt from these very clicks."
         words = {"treatment": "would do better than", "control": "would do worse than"}
-        unit = "clicks a search" if test.metric == CLICKS else test.metric
+        earned = "of value" if self.weighed else "clicks"
+        unit = f"{earned} a search" if test.metric == CLICKS else test.metric
         return (
             f"{new} {words.get(test.decision, 'is not clearly different from')} {old}: "
             f"{means[test.treatment]:.4f} {unit} against {means[test.control]:.4f}, a difference "

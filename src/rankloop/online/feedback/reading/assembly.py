@@ -160,9 +160,9 @@ def _without_robots(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
 
 
 def _require_clicks(rows: pl.DataFrame, name: str) -> None:
-    if not (rows["reward"] > 0).any():
+    if not ((rows["reward"] > 0) & ~rows["pinned"]).any():
         raise InputError(
-            f"{name} has no click on an item that was shown. Check that clicks are logged with "
+            f"{name} has no click on an item that was ranked. Check that clicks are logged with "
             "their search and item, and that they are among the kinds that count (--value)."
         )
     if rows["clicked"].all():
