@@ -87,6 +87,7 @@ def test_rank_files_and_dataframes(spark, model, tmp_path):
     assert_same(rl.rank(model, sources, tmp_path / "out.csv", engine="spark"), expected)
     assert (tmp_path / "out.csv").read_bytes() == written
 
+    table = table.with_columns(pl.lit("x").alias("odd.`name"))
     expected = rl.rank(model, table, tmp_path / "one.parquet")
     found = rl.rank(model, frame_of(spark, table, tmp_path), tmp_path / "many.parquet")
     assert (found.rows, found.inputs) == (expected.rows, expected.inputs)

@@ -128,3 +128,14 @@ def test_splits_agree_on_names_and_dates_that_only_one_can_tell(tmp_path, monkey
     assert_same(in_shards(folder, tmp_path, per_event=True), expected)
     assert [c.metric for c in expected.comparisons] == ["click", "share", "purchase"]
     assert 8 <= expected.days <= 24
+
+
+@pytest.mark.parametrize("stage", ["interleaving", "ab"])
+def test_a_long_log_is_cut_into_shards_on_one_machine(tmp_path, monkeypatch, stage):
+    folder, options = inputs.event_folder(tmp_path), {"stage": stage, **inputs.BY_VALUE}
+    expected = rl.analyze(folder, **options)
+    monkeypatch.setattr("rankloop.online.experiments.workflow._MOST_UNSHARDED", 1000)
+    monkeypatch.setattr("rankloop.online.events.sharded._SHARD_ROWS_HERE", 1000)
+    monkeypatch.setattr("rankloop.online.events.database.Database.attach", None)
+    assert_same(rl.analyze(folder, **options), expected)
+    assert {check.name for check in expected.checks if not check.ok} >= {"duplicates", "orphans"}

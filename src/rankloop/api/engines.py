@@ -1,6 +1,7 @@
 """Where a job runs: in memory, a part at a time on this machine, or on Spark."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -63,8 +64,11 @@ def spark_reader(engine: Any, master: str | None, *inputs: Any) -> Iterator[Read
 
     frames = filter(is_spark_frame, _flat(inputs))
     given = next((frame.sparkSession for frame in frames), None if engine == "spark" else engine)
-    with session_for(given, master) as session, spark_engine(session) as running:
-        yield SparkReader(running)
+    with warnings.catch_warnings():
+        # Rows reach rankloop as Arrow, and never as pandas.
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        with session_for(given, master) as session, spark_engine(session) as running:
+            yield SparkReader(running)
 
 
 def tables_on(reader: Reader, data: Any) -> Tables:

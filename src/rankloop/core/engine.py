@@ -1,17 +1,19 @@
 """Work on data in parts. An engine decides where the parts lie, and where the work runs.
 
-A job is written once against these two types. `OneMachine` runs it a part at a time, with
+A job is written once against these two types. `OneMachine` runs a few parts at a time, with
 temporary files between the steps, and `rankloop.spark` runs it on a cluster.
 """
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
+from threading import Event, Lock
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -69,7 +71,7 @@ class OneMachine:
     slots: int = 1
 
     def spread(self, items: Sequence[Any]) -> Parts:
-        return _InTurn([partial(iter, [item]) for item in items], self.scratch)
+        return _InTurn([partial(iter, [item]) for item in items], self)
 
     def share(self, value: Any) -> Any:
         return SimpleNamespace(value=value)
@@ -87,41 +89,62 @@ _Part = Callable[[], Iterator[Any]]
 @dataclass(frozen=True)
 class _InTurn:
     parts: Sequence[_Part]
-    scratch: Path
+    machine: OneMachine
 
     def map(self, work: Work) -> Parts:
-        return _InTurn([partial(_worked, work, part) for part in self.parts], self.scratch)
+        return _InTurn([partial(_worked, work, part) for part in self.parts], self.machine)
 
     def shuffle(self, count: int) -> Parts:
-        return self._stored(self.stream(), count)
+        return self._stored(count, lambda number, item: item)
 
     def beside(self, other: Parts) -> Parts:
         assert isinstance(other, _InTurn)
         pairs = zip(self.parts, other.parts, strict=True)
-        return _InTurn([partial(_joined, pair) for pair in pairs], self.scratch)
+        return _InTurn([partial(_joined, pair) for pair in pairs], self.machine)
 
     def kept(self) -> Parts:
-        numbered = ((number, item) for number, part in enumerate(self.parts) for item in part())
-        return self._stored(numbered, len(self.parts))
+        return self._stored(len(self.parts), lambda number, item: (number, item))
 
     def collect(self) -> list[Any]:
-        return list(self.stream())
+        found: list[list[Any]] = [[] for _ in self.parts]
+        self._each(lambda number, item: found[number].append(item))
+        return list(chain.from_iterable(found))
 
     def stream(self) -> Iterator[Any]:
         return _joined(self.parts)
 
-    def _stored(self, numbered: Iterator[tuple[int, Any]], count: int) -> Parts:
-        folder = Path(mkdtemp(dir=self.scratch))
-        for number, item in numbered:
+    def _each(self, take: Callable[[int, Any], None]) -> None:
+        """Hand over every item, with its part's number. The earliest part's error is raised."""
+        is_over = Event()
+
+        def drain(number: int) -> None:
+            for item in () if is_over.is_set() else self.parts[number]():
+                if is_over.is_set():
+                    return
+                take(number, item)
+
+        with ThreadPoolExecutor(self.machine.slots) as threads:
             try:
-                with (folder / str(number)).open("ab") as file:
+                list(threads.map(drain, range(len(self.parts))))
+            finally:
+                is_over.set()
+
+    def _stored(self, count: int, place: Callable[[int, Any], tuple[int, Any]]) -> Parts:
+        folder, locks = Path(mkdtemp(dir=self.machine.scratch)), [Lock() for _ in range(count)]
+
+        def store(origin: int, given: Any) -> None:
+            number, item = place(origin, given)
+            try:
+                with locks[number], (folder / str(number)).open("ab") as file:
                     pickle.dump(item, file, protocol=5)
             except OSError as error:
                 raise InputError(
                     f"Could not write to the temporary folder: {error.strerror}. Make room "
                     "there, or name another in TMPDIR."
                 ) from error
-        return _InTurn([partial(_items_in, folder / str(n)) for n in range(count)], self.scratch)
+
+        self._each(store)
+        return _InTurn([partial(_items_in, folder / str(n)) for n in range(count)], self.machine)
 
 
 def _worked(work: Work, part: _Part) -> Iterator[Any]:

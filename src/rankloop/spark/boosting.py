@@ -1,5 +1,6 @@
 """XGBoost on lessons: across the cluster, or in this process if the cluster is this machine."""
 
+import logging
 import math
 import pickle
 import socket
@@ -18,8 +19,7 @@ from rankloop.ranking.rankers import xgboost as embedded
 from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists
 from rankloop.ranking.rankers.settings import blaming_settings
 from rankloop.ranking.rankers.sizing import MOST_TREES, PATIENCE, size_of
-from rankloop.ranking.sharded.lessons import STOP, Lesson
-from rankloop.ranking.sharded.training import Course
+from rankloop.ranking.sharded.lessons import STOP, Course, Lesson
 from rankloop.ranking.training.room import require_room
 from rankloop.spark.engine import SparkParts
 from rankloop.spark.reader import partition_number
@@ -31,7 +31,7 @@ _COLUMNS = "features array<float>, label double, qid int, stops boolean"
 
 def boost(lessons: Parts, course: Course) -> tuple[Fit, tuple[str, ...]]:
     assert isinstance(lessons, SparkParts)
-    if is_local(lessons.engine.session.sparkContext.master) and not is_offline():
+    if is_local(str(lessons.engine.session.sparkContext.master)) and not is_offline():
         note = (
             "The master is this machine, so the trees were grown in one process. XGBoost's "
             "distributed workers would have listened on every network interface."
@@ -68,6 +68,7 @@ def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ..
     from xgboost.spark import SparkXGBRanker
     from xgboost.spark.utils import _get_max_num_concurrent_tasks
 
+    logging.getLogger("XGBoost-PySpark").setLevel(logging.WARNING)
     session, width = lessons.engine.session, len(course.schema.names)
     settings = _settings(course)
     trees = settings.pop("n_estimators", MOST_TREES if course.stops_early else _USUAL_TREES)

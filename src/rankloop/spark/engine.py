@@ -1,7 +1,7 @@
 """`core.engine` on RDDs. An item is a whole piece of a table, so Java never handles a row."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -48,7 +48,7 @@ class SparkParts:
 
     def shuffle(self, count: int) -> Parts:
         # `map` makes Spark forget an earlier shuffle, which it would otherwise take for this one.
-        moved = self.rdd.map(tuple).partitionBy(count, int)
+        moved: RDD[Any] = self.rdd.map(tuple).partitionBy(count, int)
         return SparkParts(moved.map(itemgetter(1), True), self.engine)
 
     def beside(self, other: Parts) -> Parts:
@@ -89,7 +89,7 @@ def spark_engine(session: SparkSession) -> Iterator[SparkEngine]:
             raise
 
 
-def guarded(work: Work) -> Work:
+def guarded(work: Work) -> Callable[[Any], Iterator[Any]]:
     return partial(_guarded, work, _versions())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 from pyspark.sql import DataFrame, Window, functions
-from pyspark.sql.types import DoubleType, LongType, StringType, StructField, StructType
+from pyspark.sql.types import DoubleType, LongType, StringType, StructType
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, atomic_folder
@@ -23,7 +23,7 @@ from rankloop.readers.row_groups import stretches_of
 from rankloop.readers.splits import ROW_BITS, Tables, is_address
 from rankloop.readers.writing import free_names
 from rankloop.spark.engine import guarded
-from rankloop.spark.reader import SparkReader, partition_number, placed, reason_of
+from rankloop.spark.reader import SparkReader, numbered, partition_number, placed, reason_of
 
 
 def table_to_rank(tables: Tables, out: PathLike | None) -> DataFrame:
@@ -49,17 +49,20 @@ def table_to_rank(tables: Tables, out: PathLike | None) -> DataFrame:
 
 def ranked(table: DataFrame, model: Model, request: Request) -> tuple[DataFrame, list[str]]:
     """The rows in their order with the score and the new position, and the names of those two."""
-    score, position, query, row = free_names(
-        ["score", "new_position", "_query", "_row"], table.columns
+    plain, names = numbered(table), column_names(IN_MEMORY, table.columns)
+    schema = (
+        StructType([*plain.schema])
+        .add("score", DoubleType())
+        .add("query", StringType())
+        .add("row", LongType())
     )
-    added = zip((score, query, row), (DoubleType(), StringType(), LongType()), strict=True)
-    schema = StructType([*table.schema, *(StructField(*each) for each in added)])
     # It is not released with the job, since the DataFrame is computed when the caller likes.
     shared = table.sparkSession.sparkContext.broadcast(for_workers(model))
-    scored = table.mapInArrow(guarded(partial(_scored, shared, request, schema.names)), schema)
-    within = Window.partitionBy(query).orderBy(functions.desc(score), row)
-    numbered = scored.withColumn(position, functions.row_number().over(within).cast("long"))
-    return numbered.orderBy(row).drop(query, row), [score, position]
+    scored = plain.mapInArrow(guarded(partial(_scored, shared, request, names)), schema)
+    within = Window.partitionBy("query").orderBy(functions.desc("score"), "row")
+    rows = scored.withColumn("position", functions.row_number().over(within).cast("long"))
+    added = free_names(["score", "new_position"], names)
+    return rows.orderBy("row").drop("query", "row").toDF(*table.columns, *added), added
 
 
 def write(table: DataFrame, out: PathLike) -> None:
@@ -79,12 +82,14 @@ def _scored(
 ) -> Iterator[pa.RecordBatch]:
     first, done = partition_number() << ROW_BITS, 0
     for batch in batches:
-        frame = pl.DataFrame(batch.rename_columns(column_names(IN_MEMORY, batch.column_names)))
+        frame = pl.DataFrame(batch.rename_columns(names))
         rows = read_rows(placed(frame, IN_MEMORY, done + 1), request, 0, first + done)
         more = (
             pa.array(model.value.score_block(rows.features, 1)),
             rows.keys["query"].rechunk().to_arrow().cast(pa.string()),
             pa.array(rows.keys["row"].to_numpy()),
         )
-        yield pa.record_batch([*batch.columns, *more], names=names)
+        yield pa.record_batch(
+            [*batch.columns, *more], names=[*batch.column_names, "score", "query", "row"]
+        )
         done += len(batch)

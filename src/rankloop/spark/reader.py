@@ -1,10 +1,9 @@
 """Spark's DataFrames, and Parquet at addresses that only Spark can open, as splits."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ class SparkReader(Reader):
         if table is None:
             return source
         names = column_names(self.name(source), table.columns)
-        first = table.limit(max(BATCH_CELLS // len(names), 1000)).toArrow()
+        first = numbered(table).limit(max(BATCH_CELLS // len(names), 1000)).toArrow()
         if not len(first):
             raise InputError(
                 f"{self.name(source)} has no rows of data. Check the step that wrote it."
@@ -60,8 +59,10 @@ class SparkReader(Reader):
                 splits = self.engine.spread([Split(number, 0, c) for c in self.cut(source)])
                 each.append(splits.rdd.mapPartitions(guarded(partial(_renumbered, work))))
             else:
-                read = guarded(partial(_read_partition, work, number, self.name(source)))
-                each.append(table.mapInArrow(read, "item binary").rdd.map(_unpickled))
+                name = self.name(source)
+                chunks = partial(chunks_of_partition, name, column_names(name, table.columns))
+                read = guarded(partial(_read_partition, work, number, chunks))
+                each.append(numbered(table).mapInArrow(read, "item binary").rdd.map(_unpickled))
         return SparkParts(self.engine.session.sparkContext.union(each), self.engine)
 
     def table(self, source: Source) -> DataFrame | None:
@@ -91,6 +92,11 @@ class SparkReader(Reader):
         return self._opened[address]
 
 
+def numbered(table: DataFrame) -> DataFrame:
+    """With plain names for its columns, since Spark reads a dot or a backtick in one as syntax."""
+    return table.toDF(*(f"c{number}" for number in range(len(table.columns))))
+
+
 def reason_of(error: Exception) -> str:
     return str(getattr(error, "java_exception", error)).partition("\n")[0]
 
@@ -101,12 +107,10 @@ def partition_number() -> int:
     return context.partitionId()
 
 
-def chunks_of_partition(name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Loaded]:
-    first = next(batches, None)
-    if first is None:
-        return
-    names, start = column_names(name, first.column_names), 1
-    frames = (pl.DataFrame(batch.rename_columns(names)) for batch in chain([first], batches))
+def chunks_of_partition(
+    name: str, names: list[str], batches: Iterator[pa.RecordBatch]
+) -> Iterator[Loaded]:
+    frames, start = (pl.DataFrame(batch.rename_columns(names)) for batch in batches), 1
     for frame in in_pieces(frames, max(4 * BATCH_CELLS // len(names), 1000)):
         yield placed(frame, name, start)
         start += len(frame)
@@ -123,9 +127,12 @@ def _renumbered(work: SplitWork, splits: Iterator[Split]) -> Iterator[Any]:
 
 
 def _read_partition(
-    work: SplitWork, table: int, name: str, batches: Iterator[pa.RecordBatch]
+    work: SplitWork,
+    table: int,
+    chunks: Callable[[Any], Iterator[Loaded]],
+    batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    for item in work(Split(table, partition_number(), partial(chunks_of_partition, name, batches))):
+    for item in work(Split(table, partition_number(), partial(chunks, batches))):
         yield pa.record_batch({"item": pa.array([pickle.dumps(item)], pa.binary())})
 
 

@@ -23,8 +23,10 @@ def command(log: tuple[Path, ...], before: datetime, as_json: bool) -> None:
 
     LOG is an event folder. The server may keep running.
     """
+    from rankloop.core.scratch import sweep
     from rankloop.online.events.store.removal import drop_before
 
+    sweep()
     with output.progress_bars():
         result = drop_before(log, before.replace(tzinfo=before.tzinfo or UTC))
     output.show(result, as_json=as_json)

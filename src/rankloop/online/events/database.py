@@ -67,8 +67,11 @@ class Database:
         """A query's distinct rows, with how often each occurs in a column `alike`."""
         return self.frame(f"SELECT *, count(*) AS alike FROM ({sql}) GROUP BY ALL")
 
-    def gather(self, name: str, sql: str, *, by: str) -> None:
-        """Make `name`: a query's rows, where those with one value of `by` share a shard."""
+    def gather(self, name: str, sql: str, *, by: str | None) -> None:
+        """Make `name`: a query's rows, where those with one value of `by` share a shard.
+
+        With None, each row stays where it is.
+        """
         self.run(f"CREATE VIEW {name} AS {sql}")
 
     def attach(self, name: str, files: Sequence[Path], schema: pa.Schema) -> None:
@@ -86,10 +89,11 @@ class Database:
             )
         self.run(f"CREATE VIEW {name} AS {source}")
 
-    def find_repeats(self, source: str, key: str, name: str) -> int:
+    def find_repeats(self, source: str, key: str, name: str, owner: str | None = None) -> int:
         """Make the table `name` of hashes that several rows' keys share, and count them.
 
         Repeats are rare, so the exact and slow work can be kept to the rows with these hashes.
+        `source` is gathered by `owner`, or else the rows of one key must share a shard.
         """
         passes = self.count(source) // _SORTED_AT_ONCE + 1
         every = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"

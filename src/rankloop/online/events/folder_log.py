@@ -55,10 +55,9 @@ class FolderLog:
                 CASE WHEN isfinite(value) THEN value WHEN value IS NOT NULL THEN 0 END AS amount,
                 epoch_us(time) AS time
             FROM events"""
-        db.gather("sent", sent, by="coalesce(event_id, search_key, user_key)")
+        db.gather("sent", sent, by=_OWNER)
         order = "time, kind, search_key, item_key, amount, user_key"
-        self._has_repeats = repairs.deduplicate(db, "sent", "event_id", order, "once") > 0
-        db.gather("acts", "SELECT * EXCLUDE (event_id) FROM once", by=_OWNER)
+        self._has_repeats = repairs.deduplicate(db, "sent", "event_id", order, "acts", _OWNER) > 0
 
     def distinct(self, expression: str, source: str, what: str) -> list[str]:
         rows = self.db.rows(
@@ -92,10 +91,9 @@ class FolderLog:
         if not self._has_repeats:
             return 0
         db = self.db
-        db.gather("repeated", "FROM once_firsts", by=_OWNER)
-        copies = "SELECT sum(copies) FROM repeated SEMI JOIN"
+        copies = "SELECT sum(copies) FROM acts_firsts SEMI JOIN"
         count = db.total(f"{copies} pages ON search_key = search_id")
-        if db.count("repeated WHERE search_key IS NULL"):
+        if db.count("acts_firsts WHERE search_key IS NULL"):
             db.gather("visitors", "SELECT user_id FROM pages", by="user_id")
             count += db.total(f"{copies} visitors ON user_key = user_id WHERE search_key IS NULL")
         return count

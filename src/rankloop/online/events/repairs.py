@@ -9,19 +9,25 @@ def is_repeat(key: str, name: str) -> str:
     return f"({key} IS NOT NULL AND hash({key}) IN (SELECT mark FROM {name}))"
 
 
-def deduplicate(db: Database, source: str, key: str, order: str, name: str) -> int:
+def deduplicate(
+    db: Database, source: str, key: str, order: str, name: str, owner: str | None = None
+) -> int:
     """Make the view `name` with the first row for each key. Returns how many rows that drops.
 
-    The rows of one key must share a shard.
+    `source` and `name` are gathered by `owner`, or else the rows of one key must share a shard.
     """
-    if not db.find_repeats(source, key, f"{name}_marks"):
+    if not db.find_repeats(source, key, f"{name}_marks", owner):
         db.run(f"CREATE VIEW {name} AS FROM {source}")
         return 0
     repeated = is_repeat(key, f"{name}_marks")
+    db.gather(f"{name}_copies", f"FROM {source} WHERE {repeated}", by=key if owner else None)
     db.run(f"""
-        CREATE TABLE {name}_firsts AS
-        SELECT *, count(*) OVER (PARTITION BY {key}) - 1 AS copies FROM {source} WHERE {repeated}
-        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {order}) = 1;
+        CREATE TABLE {name}_chosen AS
+        SELECT *, count(*) OVER (PARTITION BY {key}) - 1 AS copies FROM {name}_copies
+        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {order}) = 1
+    """)
+    db.gather(f"{name}_firsts", f"FROM {name}_chosen", by=owner)
+    db.run(f"""
         CREATE VIEW {name} AS
         FROM {source} WHERE NOT {repeated} UNION ALL SELECT * EXCLUDE (copies) FROM {name}_firsts
     """)

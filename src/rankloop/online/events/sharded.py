@@ -1,8 +1,7 @@
 """A database whose tables are cut into shards on an engine.
 
 Each shard runs the one SQL in a DuckDB of its own, so every engine gives the same answer. This
-process holds the tables with no rows. A shard's rows travel as Parquet, which the engine moves
-and stores without looking inside.
+process holds the tables with no rows.
 """
 
 import math
@@ -17,15 +16,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rankloop.core.engine import Engine, Parts
+from rankloop.core.engine import Engine, OneMachine, Parts
 from rankloop.core.errors import InputError
 from rankloop.online.events.database import Database, scratch_database
+from rankloop.online.events.pieces import Piece, dealt, open_pieces, whole
 
-ROWS_PER_SHARD = 4_000_000
+# A shard takes about 200 bytes a row. One machine holds several, and each costs a cluster a task.
+_SHARD_ROWS_HERE, _SHARD_ROWS = 1_500_000, 4_000_000
 _CREATE = re.compile(r"\s*CREATE (VIEW|TABLE) (\w+) AS\s(.*?);?\s*", re.DOTALL)
-
-Piece = tuple[str, bytes | Path]
-"""A table's name, and a Parquet file with some of its rows."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,13 @@ class _Query:
         self, answer: Callable[[Database, str], Iterator[Any]], pieces: Iterator[Piece]
     ) -> Iterator[Any]:
         with scratch_database(threads=1) as db:
-            files: dict[str, list[Path]] = {name: [] for name in self.tables}
-            for number, (name, content) in enumerate(pieces):
-                file = content if isinstance(content, Path) else db.scratch / f"{number}.parquet"
-                if isinstance(content, bytes):
-                    file.write_bytes(content)
-                files[name].append(file)
+            contents: dict[str, list[bytes | Path]] = {name: [] for name in self.tables}
+            for name, content in pieces:
+                contents[name].append(content)
             for name, value in self.variables.items():
                 db.bind(name, value)
             for name, empty in self.tables.items():
-                db.view_files(name, files[name], empty)
+                open_pieces(db, name, contents[name], empty)
             views = (f"CREATE VIEW {name} AS {sql}" for name, sql in self.views.items())
             for statement in (*views, *self.settings):
                 db.run(statement)
@@ -64,6 +59,7 @@ class ShardedDatabase(Database):
         super().__init__(outline.connection, outline.scratch)
         self.engine, self.shards = engine, engine.slots
         self._height = 0
+        self._shard_rows = _SHARD_ROWS_HERE if isinstance(engine, OneMachine) else _SHARD_ROWS
         self._tables: dict[str, Parts] = {}
         self._views: dict[str, str] = {}
         self._variables: dict[str, object] = {}
@@ -79,7 +75,7 @@ class ShardedDatabase(Database):
             elif made[1] == "VIEW":
                 self._views[made[2]] = made[3]
             else:
-                self._tables[made[2]] = self._on_shards(made[3], partial(_stored, made[2])).kept()
+                self._tables[made[2]] = self._on_shards(made[3], partial(whole, made[2])).kept()
 
     def frame(self, sql: str) -> pl.DataFrame:
         return pl.concat(self._on_shards(sql, _frame).collect())
@@ -95,19 +91,21 @@ class ShardedDatabase(Database):
         self._variables[name] = value
         return super().bind(name, value)
 
-    def gather(self, name: str, sql: str, *, by: str) -> None:
+    def gather(self, name: str, sql: str, *, by: str | None) -> None:
+        if by is None:
+            super().gather(name, sql, by=None)
+            return
         self.connection.execute(f"CREATE TABLE {name} AS {sql}")
-        # The hash's lowest bits choose the users that are plotted.
-        dealt = f"SELECT *, (hash({by}) >> 24) % {self.shards} AS shard FROM ({sql})"
-        self._tables[name] = self._on_shards(dealt, partial(_dealt, name)).shuffle(self.shards)
+        numbered = f"SELECT *, {self._shard(by)} AS shard FROM ({sql})"
+        self._tables[name] = self._on_shards(numbered, partial(dealt, name)).shuffle(self.shards)
 
     def attach(self, name: str, files: Sequence[Path], schema: pa.Schema) -> None:
         runs: list[list[Piece]] = [[]]
         height = 0
         for file in files:
-            if height > ROWS_PER_SHARD // 2 * len(runs):
+            if height > self._shard_rows // 2 * len(runs):
                 runs.append([])
-            height += _height_of(file)
+            height += height_of(file)
             # Copies of live segments are on this machine alone.
             is_copy = file.parent == self.scratch
             runs[-1].append((name, file.read_bytes() if is_copy else file.absolute()))
@@ -118,13 +116,24 @@ class ShardedDatabase(Database):
         self.connection.from_arrow(schema.empty_table()).create(name)
         self._tables[name] = pieces
         self._height += height
-        self.shards = max(self.engine.slots, math.ceil(self._height / ROWS_PER_SHARD))
+        self.shards = max(self.engine.slots, math.ceil(self._height / self._shard_rows))
 
-    def find_repeats(self, source: str, key: str, name: str) -> int:
+    def find_repeats(self, source: str, key: str, name: str, owner: str | None = None) -> int:
         self.connection.execute(f"CREATE TABLE {name} (mark UBIGINT)")
-        repeats = self._on_shards(f"FROM {source}", partial(_repeats, source, key, name))
-        self._tables[name] = repeats.kept()
+        if owner is None:
+            repeats = self._on_shards(f"FROM {source}", partial(_repeats, source, key, name)).kept()
+        else:
+            # Only the hashes travel, and those that repeat go back to where they came from.
+            marks = f"SELECT hash({key}) AS mark, {self._shard(owner)} AS home FROM {source}"
+            self.gather(f"{name}_all", f"{marks} WHERE {key} IS NOT NULL", by="mark")
+            back = f"SELECT mark, home AS shard FROM {name}_all"
+            repeats = self._on_shards(back, partial(_sent_home, name)).shuffle(self.shards)
+        self._tables[name] = repeats
         return self.count(name)
+
+    def _shard(self, key: str) -> str:
+        # The hash's lowest bits choose the users that are plotted.
+        return f"CAST((hash({key}) >> 24) % {self.shards} AS INTEGER)"
 
     def _on_shards(self, sql: str, answer: Callable[[Database, str], Iterator[Any]]) -> Parts:
         needed = self._needs(sql)
@@ -151,7 +160,7 @@ class ShardedDatabase(Database):
         return f"""(SELECT {", ".join(f'NULL::{t} AS "{c}"' for c, t in columns)} LIMIT 0)"""
 
 
-def _height_of(file: Path) -> int:
+def height_of(file: Path) -> int:
     try:
         return pq.read_metadata(file).num_rows
     except (pa.ArrowException, OSError) as error:
@@ -181,19 +190,11 @@ def _merged(tallies: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     )
 
 
-def _stored(name: str, db: Database, sql: str) -> Iterator[Piece]:
-    file = db.scratch / "table.parquet"
-    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet)", [str(file)])
-    yield name, file.read_bytes()
-
-
 def _repeats(source: str, key: str, name: str, db: Database, sql: str) -> Iterator[Piece]:
     db.find_repeats(source, key, name)
-    return _stored(name, db, f"FROM {name}")
+    return whole(name, db, f"FROM {name}")
 
 
-def _dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
-    folder = db.scratch / "dealt"
-    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, PARTITION_BY shard)", [str(folder)])
-    for file in folder.glob("*/*.parquet"):
-        yield int(file.parent.name.removeprefix("shard=")), (name, file.read_bytes())
+def _sent_home(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
+    db.find_repeats(f"{name}_all", "mark", "twice")
+    return dealt(name, db, f"{sql} WHERE hash(mark) IN (SELECT mark FROM twice)")

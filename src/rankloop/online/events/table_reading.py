@@ -1,6 +1,5 @@
 """Filling the table `raw` from a log's tables, in this process or split by split."""
 
-import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,6 +11,7 @@ import polars as pl
 from rankloop.core.engine import of_kind
 from rankloop.core.progress import track
 from rankloop.online.events.database import Database
+from rankloop.online.events.pieces import as_arrow
 from rankloop.online.events.sharded import ShardedDatabase
 from rankloop.online.events.table_log import TableLog
 from rankloop.readers.loaded import Loaded
@@ -70,7 +70,6 @@ def _encoded(start: TableLog, split: Split) -> Iterator[tuple[str, Any]]:
     frames = map(log.encode, split.batches(text=partial(log.is_text, split.table)))
     schema = pl.DataFrame()
     for frame in in_pieces(frames, _PIECE_ROWS):
-        frame.write_parquet(file := io.BytesIO(), compression="lz4", statistics=False)
         schema = pl.concat([schema, frame.clear()], how="diagonal")
-        yield "piece", ("raw", file.getvalue())
+        yield "piece", ("raw", as_arrow(frame))
     yield "found", (log, schema)

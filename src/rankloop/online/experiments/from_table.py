@@ -106,9 +106,8 @@ def _mentioned(settings: Settings) -> set[str] | None:
 def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
     """Make `acts`: one copy of each row of the experiment that has a user, with every column."""
     present = set(db.connection.table("raw").columns)
-    absent = [f", CAST(NULL AS {kind}) AS {c}" for c, kind in _COLUMNS.items() if c not in present]
     time = "CAST(NULL AS BIGINT)" if log.clock.problem else log.clock.column
-    db.run(f"CREATE VIEW filled AS SELECT *{''.join(absent)} FROM raw")
+    db.run(f"CREATE VIEW filled AS SELECT *{_blanks(present)} FROM raw")
     user, source = "user_key", "filled"
     if log.ubi and "client_key" in present:
         # Someone who signs in later is still one person.
@@ -122,9 +121,9 @@ def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
         CREATE VIEW named AS SELECT * REPLACE ({user} AS user_key, {time} AS time)
         FROM {source} WHERE {_in_experiment(log, settings)}
     """)
-    has_ids = "event_id_key" in present
-    key = "coalesce(event_id_key, user_key)" if has_ids else "user_key"
-    db.gather("known", "FROM named WHERE user_key IS NOT NULL", by=key)
+    read = ", ".join(sorted({*present, "time"}))
+    db.gather("by_user", f"SELECT {read} FROM named WHERE user_key IS NOT NULL", by="user_key")
+    db.run(f"CREATE VIEW known AS SELECT *{_blanks({*present, 'time'})} FROM by_user")
     filled = "coalesce(team_code, variant_code, kind_code) IS NOT NULL"
     userless = db.count(f"named WHERE user_key IS NULL AND {filled}")
     found = [checks.left_out("user_ids", userless, "row", "with no user", "")] if userless else []
@@ -134,14 +133,17 @@ def _clean(db: Database, log: TableLog, settings: Settings) -> list[Check]:
     if log.layout == "users":
         copies = repairs.deduplicate(db, "known", "copy_key", "place", "acts")
         return [checks.left_out("duplicates", copies, "exact copy", "", "No row repeats."), *found]
-    if not has_ids:
+    if "event_id_key" not in present:
         db.run("CREATE VIEW acts AS FROM known")
         return found
     order = "time, hash(user_key, search_key, item_key, kind_code, team_code, amount)"
     order += ", variant_code, by_code, position"
-    copies = repairs.deduplicate(db, "known", "event_id_key", order, "once")
-    db.gather("acts", "FROM once", by="user_key")
+    copies = repairs.deduplicate(db, "known", "event_id_key", order, "acts", "user_key")
     return [checks.duplicates(copies), *found]
+
+
+def _blanks(present: set[str]) -> str:
+    return "".join(f", NULL::{kind} AS {c}" for c, kind in _COLUMNS.items() if c not in present)
 
 
 def _in_experiment(log: TableLog, settings: Settings) -> str:

@@ -88,7 +88,7 @@ def analyse_interleaving(db: Database, staged: Staged) -> Findings:
         one_user_in=staged.one_user_in,
         seed=seed,
     )
-    negatives = db.count(f"engagements WHERE reward < 0 AND {HUMAN}")
+    negatives = int(counted_column(people, "negatives").sum())
     note = f"{counted(negatives, 'negative reward')} counted against their team."
     return Findings(
         users=users,

@@ -88,6 +88,7 @@ def activity(*, strays: bool, times: bool) -> list[str]:
     """Aggregates for the checks and the span. Each takes time, even where it can only be null."""
     return [
         "count(CASE WHEN reward <> 0 THEN 1 END) AS events",
+        "count(CASE WHEN reward < 0 THEN 1 END) AS negatives",
         *["count(CASE WHEN reward <> 0 AND stray THEN 1 END) AS strays"] * strays,
         *["min(time) AS first", "max(time) AS last"] * times,
     ]

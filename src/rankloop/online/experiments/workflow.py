@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from itertools import islice
 
+import polars as pl
+
+from rankloop.core.engine import OneMachine
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.online.events import EventFolder
 from rankloop.online.events.database import Database, scratch_database
-from rankloop.online.events.sharded import ShardedDatabase
+from rankloop.online.events.folder import SCHEMAS
+from rankloop.online.events.sharded import ShardedDatabase, height_of
 from rankloop.online.experiments.decisions import decide, outcome
 from rankloop.online.experiments.findings import DAY, Findings
 from rankloop.online.experiments.from_folder import stage_folders
@@ -18,10 +22,13 @@ from rankloop.online.experiments.stage_one import analyse_interleaving
 from rankloop.online.experiments.stage_two import analyse_arms
 from rankloop.online.experiments.totals import Staged
 from rankloop.online.experiments.verdict import verdict
+from rankloop.readers.sizes import estimate_rows
 from rankloop.readers.splits import Reader, Tables
 from rankloop.readers.tables import Source
 
 MOST_SLICES = 50
+# Beyond this, one DuckDB spills so much that its time grows faster than the log.
+_MOST_UNSHARDED, _MOST_THREADS = 25_000_000, 4
 
 
 def analyze_log(
@@ -29,11 +36,14 @@ def analyze_log(
 ) -> Analysis:
     """The verdict on event folders, or on tables. Several are read as one log.
 
-    With `reader`, the log is cut into shards on its engine.
+    With `reader`, the log is cut into shards on its engine. So is a long one on this machine.
     """
+    sources = _sources(log)
     with scratch_database() as db:
+        if reader is None and sum(map(_height, sources)) > _MOST_UNSHARDED:
+            reader = Reader(OneMachine(db.scratch, min(pl.thread_pool_size(), _MOST_THREADS)))
         db = db if reader is None else ShardedDatabase(db, reader.engine)
-        staged = _stage(db, _sources(log), settings or Settings(), reader)
+        staged = _stage(db, sources, settings or Settings(), reader)
         if len(staged.slices) > MOST_SLICES:
             raise InputError(
                 f"{staged.settings.by!r} has {len(staged.slices):,} values, and --by takes at "
@@ -49,6 +59,13 @@ def _sources(log: Source | Sequence[Source]) -> list[Source]:
     if not sources:
         raise InputError("Give at least one log.")
     return sources  # type: ignore[return-value]
+
+
+def _height(source: Source) -> int:
+    if not EventFolder.is_at(source):
+        return estimate_rows(source)
+    folder = EventFolder.open(str(source))
+    return sum(height_of(part) for table in SCHEMAS for part in folder.parts(table))
 
 
 def _stage(

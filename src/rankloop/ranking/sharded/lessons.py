@@ -12,7 +12,7 @@ from rankloop.core.data import Origin, RankingData, labels_of, offsets_of, rows_
 from rankloop.core.schema import Schema
 from rankloop.ranking.model import Preprocessing
 from rankloop.ranking.model.hashing import Hashes, hash_ids, hash_rows, scrambled
-from rankloop.ranking.rankers.protocol import Lists
+from rankloop.ranking.rankers.protocol import Lists, Settings
 from rankloop.ranking.sharded.queries import graded, grouped
 from rankloop.ranking.sharded.rows import Rows
 from rankloop.ranking.training.grades import to_grades
@@ -69,6 +69,20 @@ class Roll:
     witnesses: Hashes
     contents: Hashes
     measured: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Course:
+    """Which of the lessons' queries one fit learns from, and how."""
+
+    name: str
+    uses: tuple[int, ...]
+    stops_early: bool
+    rows: int
+    queries: int
+    schema: Schema
+    params: Settings
+    seed: int
 
 
 def with_features(read: Sequence[Rows]) -> pl.DataFrame:

@@ -11,6 +11,7 @@ import polars as pl
 from rankloop.core.arrays import Block, Mask
 from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.progress import track
 from rankloop.core.schema import Schema
 from rankloop.readers.assembly import blank_features, refuse_stray_words, whole_column
 from rankloop.readers.categories import MOST_CATEGORIES
@@ -51,7 +52,7 @@ def look_at_openings(tables: Tables, request: Request) -> RankingData:
     """The first row. What is wrong with any table's columns shows here, before the long work."""
     firsts = []
     for name, head in zip(tables.names, heads_of(tables), strict=True):
-        with naming(replace(head, name=name)):
+        with track(f"Looking at {name}"), naming(replace(head, name=name)):
             firsts.append(read_as(head.frame.head(1), request, label_kind="grade"))
     return replace(firsts[0], origin=replace(firsts[0].origin, name=tables.name, notes=()))
 

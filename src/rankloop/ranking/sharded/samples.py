@@ -38,13 +38,13 @@ def read_sample(tables: Tables, request: Request, label_kind: Any, seed: int) ->
                 tables.scan(partial(_drawn, request, columns, query, share, seed)).stream()
             )
             share *= 4
-    frames, places, heights = zip(*found, strict=True)
-    starts = np.cumsum([0, *heights[:-1]])
-    rows = np.concatenate([each + start for each, start in zip(places, starts, strict=True)])
-    drawn = Loaded(stacked(frames), tables.name, places=rows + 1, unit="data row")
-    del found, frames
-    with naming(drawn):
-        data = read_as(drawn.frame, request, label_kind)
+        frames, places, heights = zip(*found, strict=True)
+        starts = np.cumsum([0, *heights[:-1]])
+        rows = np.concatenate([each + start for each, start in zip(places, starts, strict=True)])
+        drawn = Loaded(stacked(frames), tables.name, places=rows + 1, unit="data row")
+        del found, frames
+        with naming(drawn):
+            data = read_as(drawn.frame, request, label_kind)
     origin = replace(data.origin, name=tables.name)
     return replace(data, origin=origin, input_rows=rows[data.input_rows])
 

@@ -5,7 +5,7 @@ on one machine. The trees are grown on every row.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -20,9 +20,18 @@ from rankloop.core.progress import track
 from rankloop.core.schema import Schema
 from rankloop.ranking.model import Model, Preprocessing
 from rankloop.ranking.model.hashing import KnownQueries, hash_ids, hash_rows, is_numbering
-from rankloop.ranking.rankers.protocol import Fit, Settings
+from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Settings
 from rankloop.ranking.sharded import lessons
-from rankloop.ranking.sharded.lessons import MEASURE, SHARED, STOP, TEACH, Dealer, Roll, Teacher
+from rankloop.ranking.sharded.lessons import (
+    MEASURE,
+    SHARED,
+    STOP,
+    TEACH,
+    Course,
+    Dealer,
+    Roll,
+    Teacher,
+)
 from rankloop.ranking.sharded.queries import ROWS_PER_SHARD, outline, shard_by_query
 from rankloop.ranking.sharded.rows import Noticed, chunks_of, read_rows
 from rankloop.ranking.sharded.samples import read_sample, sample_rows
@@ -30,7 +39,8 @@ from rankloop.ranking.training import Recipe
 from rankloop.ranking.training.baselines import baselines
 from rankloop.ranking.training.curve import pooled, trace
 from rankloop.ranking.training.exam import Exam, Round
-from rankloop.ranking.training.fitting import Fitted
+from rankloop.ranking.training.fitting import Choices, Fitted
+from rankloop.ranking.training.fitting import fit as fit_here
 from rankloop.ranking.training.intake import take_in, without_leaks
 from rankloop.ranking.training.packaging import package
 from rankloop.ranking.training.pool import Pool
@@ -45,22 +55,8 @@ from rankloop.readers.stacking import stacked
 _CELLS_PER_SHARD = 20_000_000
 _FEWEST_QUERIES, _ENOUGH_TO_STOP, _CURVE_ROWS = 50, 500, 20_000
 
-Booster = Callable[[Parts, "Course"], tuple[Fit, tuple[str, ...]]]
+Booster = Callable[[Parts, Course], tuple[Fit, tuple[str, ...]]]
 """Grows trees on lessons. It also returns notes."""
-
-
-@dataclass(frozen=True)
-class Course:
-    """Which of the lessons' queries one fit learns from, and how."""
-
-    name: str
-    uses: tuple[int, ...]
-    stops_early: bool
-    rows: int
-    queries: int
-    schema: Schema
-    params: Settings
-    seed: int
 
 
 def train_on_tables(
@@ -83,6 +79,11 @@ def train_on_tables(
     if test is not None:
         theirs = read_sample(test, replace(request, doc=None), label_kind, seed)
     intake = take_in(sample, None, None, seed)
+    columns = np.arange(len(sample.schema.names))
+    # One tree here shows a wrong setting at once, and in XGBoost's own words.
+    few = intake.pool.head(intake.pool.queries, 1000)
+    with track("Trying the settings"):
+        fit_here(intake.pool, few, recipe, Choices(columns, recipe.params, {SOLE_BOOSTER: 1}))
 
     share = min(0.2, sample_rows(tables) / tables.height)
     is_telling = 2 * len(np.unique(hash_rows(sample.features))) > sample.rows
@@ -106,7 +107,7 @@ def train_on_tables(
         size = int(roll.sizes[chosen].sum()), int(chosen.sum())
         course = Course(tables.name, uses, stops_early, *size, sample.schema, params, seed)
         found, notes = boost(of_kind(taught, "lesson"), course)
-        columns, gains = np.arange(len(sample.schema.names)), found.gains
+        gains = found.gains
         return Fitted(
             columns, sample.schema, preprocessing, found, notes, gains / (gains.sum() or 1)
         )

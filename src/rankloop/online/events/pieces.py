@@ -1,0 +1,64 @@
+"""Some rows of a table as bytes, which an engine moves and stores without looking inside.
+
+Plain numbers go as Arrow, which costs nothing to read. Text and lists go as Parquet, which is
+small, and of which a query reads only the columns that it needs.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from rankloop.online.events.database import Database
+
+Piece = tuple[str, bytes | Path]
+"""A table's name, and the rows or a Parquet file of them."""
+
+
+def as_arrow(frame: pl.DataFrame) -> bytes:
+    return frame.write_ipc_stream(None).getvalue()
+
+
+def whole(name: str, db: Database, sql: str) -> Iterator[Piece]:
+    if _is_plain(db, sql):
+        yield name, as_arrow(db.frame(sql))
+        return
+    file = db.scratch / "table.parquet"
+    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet)", [str(file)])
+    yield name, file.read_bytes()
+
+
+def dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
+    """A piece for each value of the query's column `shard`."""
+    if _is_plain(db, sql):
+        for batch in db.connection.sql(sql).to_arrow_reader(2_000_000):
+            parts = pl.DataFrame(batch).partition_by("shard", as_dict=True, include_key=False)
+            yield from ((shard, (name, as_arrow(rows))) for (shard,), rows in parts.items())
+        return
+    folder = db.scratch / "dealt"
+    db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, PARTITION_BY shard)", [str(folder)])
+    for file in folder.glob("*/*.parquet"):
+        yield int(file.parent.name.removeprefix("shard=")), (name, file.read_bytes())
+
+
+def open_pieces(db: Database, name: str, contents: Sequence[bytes | Path], empty: str) -> None:
+    """Make the view `name`. The query `empty` supplies the columns that some pieces lack."""
+    files, tables = [], []
+    for number, content in enumerate(contents):
+        if isinstance(content, Path):
+            files.append(content)
+        elif content.startswith(b"PAR1"):
+            files.append(db.scratch / f"{name}-{number}.parquet")
+            files[-1].write_bytes(content)
+        else:
+            tables.append(pa.ipc.open_stream(content).read_all())
+    if tables:
+        db.connection.register(f"{name}_rows", pa.concat_tables(tables, promote_options="default"))
+        empty += f" UNION ALL BY NAME FROM {name}_rows"
+    db.view_files(name, files, empty)
+
+
+def _is_plain(db: Database, sql: str) -> bool:
+    kinds = map(str, db.connection.sql(sql).types)
+    return all(kind.endswith(("INT", "INTEGER", "DOUBLE", "BOOLEAN")) for kind in kinds)
