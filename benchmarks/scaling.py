@@ -7,6 +7,7 @@ a whole command in a new process, and the two engines must give the same answer.
 import argparse
 import json
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -69,14 +70,18 @@ def run(*arguments, cap=None):
     """`cap` is in bytes. The kernel refuses the process any memory beyond it."""
     command = [sys.executable, "-m", "rankloop", *map(str, arguments), "--json"]
     limit = cap and (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)))
+    # The cap also counts what is reserved and never used, and Arrow's own allocator reserves 1 GB.
+    variables = os.environ | ({"ARROW_DEFAULT_MEMORY_POOL": "system"} if cap else {})
     peaks, start = Counter(), time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         prefix = OFFLINE if "spark" in command else []
-        process = subprocess.Popen([*prefix, *command], stdout=out, stderr=errors, preexec_fn=limit)
+        process = subprocess.Popen(
+            [*prefix, *command], stdout=out, stderr=errors, preexec_fn=limit, env=variables
+        )
         while process.poll() is None:
             now = memory_by_role(process.pid)
             peaks |= now + Counter(all=now.total())
-            time.sleep(0.25 if prefix else 0.05)
+            time.sleep(1 if prefix else 0.05)
         seconds = time.perf_counter() - start
         out.seek(0), errors.seek(0)
         if process.returncode:

@@ -120,7 +120,7 @@ def test_the_page_keeps_users_text_as_text(cli, file, tmp_path):
     run = cli("evaluate", path, "--score", "a", "--score", name, "--by", "shop", "--report", page)
     html = page.read_text(encoding="utf-8")
     assert "<script" not in html
-    assert html.count("<svg") == 5
+    assert html.count("<figure") == 5
     for view in (html, run.stdout):
         assert "Convention rankloop" in view
         assert "won and lost most" in view

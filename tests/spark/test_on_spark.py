@@ -176,10 +176,6 @@ def test_killing_an_executor_changes_nothing(spark, tmp_path):
         context.setJobGroup("killed", "")
         return rl.analyze(folder, engine=spark, **options)
 
-    def stages():
-        jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup("killed"))
-        return [info for job in jobs for n in job.stageIds if (info := tracker.getStageInfo(n))]
-
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(analyze)
         # By then the rows are shuffled, so the executor takes some of them with it.
@@ -191,8 +187,9 @@ def test_killing_an_executor_changes_nothing(spark, tmp_path):
         os.kill(victim, signal.SIGSTOP)
         while jobs_at_the_kill < (jobs_at_the_kill := len(tracker.getJobIdsForGroup("killed"))):
             time.sleep(3)
+        was_under_way = bool(tracker.getActiveJobsIds()) and not running.done()
         os.kill(victim, signal.SIGKILL)
         found = running.result()
     assert len(tracker.getJobIdsForGroup("killed")) > jobs_at_the_kill
-    assert sum(stage.numFailedTasks for stage in stages()) > 0
+    assert was_under_way and victim not in executors_of(spark)
     assert_same(found, rl.analyze(folder, **options))

@@ -107,7 +107,8 @@ class _InTurn:
 
     def collect(self) -> list[Any]:
         found: list[list[Any]] = [[] for _ in self.parts]
-        self._each(lambda number, item: found[number].append(item))
+        # A copy, since a few rows of a frame would keep all of its memory alive.
+        self._each(lambda number, item: found[number].append(pickle.loads(pickle.dumps(item))))
         return list(chain.from_iterable(found))
 
     def stream(self) -> Iterator[Any]:

@@ -21,7 +21,7 @@ from rankloop.readers.roles import Request
 from rankloop.readers.splits import Split, Tables
 from rankloop.readers.stacking import in_pieces, stacked
 
-ROWS_PER_SHARD = 1_000_000
+ROWS_PER_SHARD = 500_000
 
 Narrow = Callable[[Sequence[Rows]], pl.DataFrame]
 """From a chunk as each request reads it, to the columns that are shuffled."""
