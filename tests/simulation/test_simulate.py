@@ -25,7 +25,7 @@ def test_the_command_answers_in_users_and_days(cli, judgments, table, tmp_path):
     assert "biased: 75.0%" in said
     assert "label = label" in run.stderr
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert page.count("<svg") == 3
+    assert page.count("<figure") == 3
     assert "no real user" in page
     assert "<script" not in page
     assert {file.name for file in tmp_path.iterdir()} == {"named.csv", "page.html"}

@@ -8,13 +8,14 @@ from pathlib import Path
 import click
 
 import rankloop as rl
-from rankloop.core.progress import Advance, listening
+from rankloop.core.progress import Advance, listening, track
 from rankloop.core.results import Result, printable, to_terminal
 
 
 def show(result: Result, *, as_json: bool, report: Path | None = None) -> None:
     if report is not None:
-        rl.report(result, report)
+        with progress_bars(), track("Drawing the report"):
+            rl.report(result, report)
     if as_json:
         click.echo(json.dumps(result.to_dict(), allow_nan=False))
     else:
@@ -24,7 +25,7 @@ def show(result: Result, *, as_json: bool, report: Path | None = None) -> None:
         if not console.is_terminal:
             console.width = 132
         for part in result.summary():
-            console.print(to_terminal(part))
+            console.print(to_terminal(part, console.width))
     if report is not None:
         tell([f"Report: {report}"])
 
@@ -54,7 +55,8 @@ def progress_bars() -> Iterator[None]:
     def bar(title: str, total: float | None) -> Iterator[Advance]:
         if bars.disable and not bars.tasks:
             tell([f"{title}..."])
-        task = bars.add_task(printable(title), total=total)
+        # A job of one step pulses, where it would stand at 0% until it ends.
+        task = bars.add_task(printable(title), total=None if total == 1 else total)
         try:
             yield lambda steps: bars.advance(task, steps)
         finally:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from html import escape
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Tone = Literal["plain", "lead", "warning", "note"]
+
+_GAP = 2
+_PHONE_CHARACTERS = 36
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Table:
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
     """How many columns, from the left, hold words. The others are numbers, set to the right."""
+
+    @property
+    def widths(self) -> list[int]:
+        """The characters that each column needs, with the gap after it."""
+        return [max(map(len, cells)) + _GAP for cells in zip(self.header, *self.rows, strict=True)]
 
 
 Part = Paragraph | Table
@@ -50,7 +58,7 @@ class Result(ABC):
         console = Console(width=110, color_system=None, force_jupyter=False)
         with console.capture() as captured:
             for part in self.summary():
-                console.print(to_terminal(part))
+                console.print(to_terminal(part, console.width))
         return "\n".join(line.rstrip() for line in captured.get().splitlines()).strip("\n")
 
     def _repr_html_(self) -> str:
@@ -79,39 +87,64 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def to_terminal(part: Part) -> "RenderableType":
-    from rich import box, table, text
+def to_terminal(part: Part, width: int) -> "RenderableType":
+    from rich import console, text
 
     if isinstance(part, Paragraph):
         style = {"plain": "", "lead": "bold", "warning": "yellow", "note": "dim"}[part.tone]
         return text.Text(printable(part.text), style=style)
+    bands = enumerate(_bands(part, width))
+    return console.Group(*(_grid(part, columns, is_first=not n) for n, columns in bands))
+
+
+def _bands(table: Table, width: int) -> Iterator[list[int]]:
+    """The columns in groups that fit, each led by the words, so that no number is ever folded."""
+    widths, words = table.widths, list(range(len(table.header)))[: table.text_columns]
+    room = max(width - sum(widths[: len(words)]), width // 3)
+    numbers: list[int] = []
+    for column in range(len(words), len(widths)):
+        if numbers and sum(widths[each] for each in (*numbers, column)) > room:
+            yield words + numbers
+            numbers = []
+        numbers.append(column)
+    yield words + numbers
+
+
+def _grid(part: Table, columns: Sequence[int], *, is_first: bool) -> "RenderableType":
+    from rich import box, table, text
+
     grid = table.Table(
-        title=text.Text("\n" + printable(part.title), style="bold"),
+        title=text.Text("\n" + printable(part.title), style="bold") if is_first else None,
         title_justify="left",
-        min_width=len(part.title),
+        min_width=len(part.title) if is_first else None,
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,
     )
-    for column, name in enumerate(part.header):
+    for column in columns:
         side: Literal["left", "right"] = "left" if column < part.text_columns else "right"
-        grid.add_column(text.Text(printable(name)), justify=side, overflow="fold")
+        grid.add_column(text.Text(printable(part.header[column])), justify=side, overflow="fold")
     for row in part.rows:
-        grid.add_row(*(text.Text(printable(cell)) for cell in row))
+        grid.add_row(*(text.Text(printable(row[column])) for column in columns))
     return grid
 
 
 def to_html(part: Part) -> str:
     if isinstance(part, Paragraph):
         return f'<p class="{part.tone}">{escape(part.text)}</p>'
+    # On a phone, a row of a wide table wraps, and each cell shows its column's name.
+    is_wide = sum(part.widths) > _PHONE_CHARACTERS
+    head, opening = "", []
+    for column, name in enumerate(map(escape, part.header)):
+        kind = "words" if column < part.text_columns else "number"
+        head += f'<th class="{kind}">{name}</th>'
+        opening.append(f'<td class="{kind}"' + f' data-name="{name}"' * is_wide + ">")
 
-    def line(cells: Sequence[str], tag: str) -> str:
-        kinds = ["words" if i < part.text_columns else "number" for i in range(len(cells))]
-        pairs = zip(kinds, cells, strict=True)
-        return "".join(f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in pairs)
+    def line(cells: Sequence[str]) -> str:
+        return "".join(f"{td}{escape(cell)}</td>" for td, cell in zip(opening, cells, strict=True))
 
-    body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in part.rows)
+    body = "".join(f"<tr>{line(row)}</tr>" for row in part.rows)
     return (
-        f'<div class="table"><table><caption>{escape(part.title)}</caption>'
-        f"<thead><tr>{line(part.header, 'th')}</tr></thead><tbody>{body}</tbody></table></div>"
+        f'<div class="table{" wraps" * is_wide}"><table><caption>{escape(part.title)}</caption>'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )

@@ -12,11 +12,11 @@ from rankloop.core.results import Paragraph, Part, Table, printable
 from rankloop.ranking.auditing.comparison import SMALLEST_DRIFT
 from rankloop.ranking.auditing.result import Audit, Column, findings_table
 from rankloop.reports.page import Plot, Section, page
-from rankloop.reports.plots import BLUE, GREY, ORANGE, RED, plot, shorten
+from rankloop.reports.plots import BLUE, GREY, ORANGE, RED, is_narrow, plot, shorten
 
 _MOST_BARS = 15
-_MOST_NAMED_ON_MAP = 60
-_ACROSS, _CELL_WIDTH, _CELL_HEIGHT = 8, 125, 84
+_MOST_NAMED_ON_MAP, _MOST_NAMED_ON_NARROW_MAP = 60, 24
+_CELL_HEIGHT = 80
 _BARS_WIDTH, _BARS_HEIGHT = 108, 42
 _COLOUR_OF_KIND = {
     "leak": RED,
@@ -140,11 +140,13 @@ def _correlation_map(audit: Audit) -> list[Plot]:
         return []
     distances = squareform(1 - np.abs(audit.correlation), checks=False)
     order = hierarchy.leaves_list(hierarchy.linkage(distances, "average"))
-    step = -(-len(order) // _MOST_NAMED_ON_MAP)
-    ticks = range(0, len(order), step)
-    names = [shorten(audit.correlated[number], 20) for number in order[::step]]
 
     def draw(figure: Figure) -> None:
+        most = _MOST_NAMED_ON_NARROW_MAP if is_narrow(figure) else _MOST_NAMED_ON_MAP
+        step = -(-len(order) // most)
+        ticks = range(0, len(order), step)
+        names = [shorten(audit.correlated[number], 20) for number in order[::step]]
+        figure.set_figheight(min(figure.get_figheight(), 0.9 * figure.get_figwidth()))
         axes = figure.subplots()
         # Unresampled, a cell is one pixel that the browser enlarges. A huge map is shrunk.
         image = axes.imshow(
@@ -162,7 +164,9 @@ def _correlation_map(audit: Audit) -> list[Plot]:
 
     caption = (
         "Like features stand together, so a cluster is a block on the diagonal. Constants, "
-        "copies, leaks and text are left out." + (f" One in {step} is named." if step > 1 else "")
+        "copies, leaks and text are left out."
+        + " Only as many are named as there is room for."
+        * (len(order) > _MOST_NAMED_ON_NARROW_MAP)
     )
     return [plot(draw, caption, height=min(8.0, 3 + len(order) / 10), wide=True)]
 
@@ -180,15 +184,10 @@ def _marks(audit: Audit) -> dict[str, str]:
 def _histograms(audit: Audit) -> list[Plot]:
     """Written as SVG by hand: matplotlib takes about a second for every thirty axes."""
     marks = _marks(audit)
-    cells = [
-        f'<g transform="translate({place % _ACROSS * _CELL_WIDTH} '
-        f'{place // _ACROSS * _CELL_HEIGHT})">{_histogram(column, marks.get(column.name))}</g>'
-        for place, column in enumerate(audit.columns)
-    ]
-    height = -(-len(cells) // _ACROSS) * _CELL_HEIGHT
-    svg = (
-        f'<svg viewBox="0 0 {_ACROSS * _CELL_WIDTH} {height}" font-size="9" fill="#5a6675">'
-        f"{''.join(cells)}</svg>"
+    cells = "".join(
+        f'<svg viewBox="0 0 {_BARS_WIDTH} {_CELL_HEIGHT}" font-size="9" fill="#5a6675">'
+        f"{_histogram(column, marks.get(column.name))}</svg>"
+        for column in audit.columns
     )
     sampled = audit.sampled_rows < audit.rows
     caption = (
@@ -196,7 +195,7 @@ def _histograms(audit: Audit) -> list[Plot]:
         "Point at a feature for its counts."
         + (f" Drawn from {audit.sampled_rows:,} random rows." if sampled else "")
     )
-    return [Plot(svg, caption, wide=True)] if cells else []
+    return [Plot(f'<div class="cells">{cells}</div>', caption, wide=True)] if cells else []
 
 
 def _histogram(column: Column, mark: str | None) -> str:

@@ -13,7 +13,7 @@ from rankloop.core.words import counted
 from rankloop.ranking.evaluation import Evaluation, summary, wording
 from rankloop.ranking.evaluation.result import Movers
 from rankloop.reports.page import Plot, Section, page
-from rankloop.reports.plots import COLOURS, GREEN, GREY, RED, plot, shorten
+from rankloop.reports.plots import COLOURS, GREEN, GREY, RED, is_narrow, plot, shorten
 
 _MARKERS = "osD^v"
 _MOST_PAIRS_DRAWN = 4
@@ -143,7 +143,7 @@ def interval_plot(
         axes.set_yticks(range(len(rows)), [shorten(row) for row in rows])
         axes.set(xlabel=axis, ylim=(len(rows) - 0.5, -0.5))
         axes.grid(visible=False, axis="y")
-        names = [shorten(name, 60 if wide else 28) for name in series]
+        names = [shorten(name, 28 if is_narrow(figure) else 60) for name in series]
         figure.legend(handles, names, loc="outside upper left", ncols=2)
 
     return plot(draw, caption, height=_height(len(rows), len(series)), wide=wide)

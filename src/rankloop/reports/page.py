@@ -15,6 +15,8 @@ class Plot:
     caption: str
     wide: bool = False
     """A wide plot takes the page's width. Others stand two abreast where there is room."""
+    phone_svg: str = ""
+    """A wide plot drawn again, narrow, for a screen on which its text would be too small."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, GREY = COLOURS = (
     "#2563a8", "#d9822b", "#2e8b6a", "#c2453d", "#7d5ba6", "#8792a0",
 )  # fmt: skip
 
+_NARROW_INCHES, _WIDE_INCHES = 4.9, 10.0
+
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#b8c0ca",
@@ -37,16 +39,27 @@ def plot(
     draw: Callable[[Figure], object], caption: str, *, height: float = 3.0, wide: bool = False
 ) -> Plot:
     """Call `draw` on a new figure, `height` inches high, and return it as part of a page."""
+    narrow = _svg(draw, _NARROW_INCHES, height)
+    if wide:
+        return Plot(_svg(draw, _WIDE_INCHES, height), caption, wide=True, phone_svg=narrow)
+    return Plot(narrow, caption)
+
+
+def _svg(draw: Callable[[Figure], object], width: float, height: float) -> str:
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(figsize=(10.0 if wide else 4.9, height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         draw(figure)
         svg = io.StringIO()
         figure.savefig(
             svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
     text = svg.getvalue()
-    return Plot(text[text.index("<svg") :], caption, wide)
+    return text[text.index("<svg") :]
+
+
+def is_narrow(figure: Figure) -> bool:
+    return figure.get_figwidth() < _WIDE_INCHES
 
 
 def shorten(name: str, most: int = 28) -> str:

@@ -124,12 +124,12 @@ def _run(result: Simulation) -> Iterator[Part]:
 def _bias(result: Simulation) -> Iterator[Plot]:
     def draw(figure: Figure) -> None:
         panels = figure.subplots(1, 2, sharex=True, sharey=True)
-        own = f"{shorten(result.control)} against {shorten(result.candidates[0])}"
+        own = f"{shorten(result.control, 22)}\nagainst {shorten(result.candidates[0], 16)}"
         for row, bias in enumerate(result.bias):
             for axes, share in zip(panels, (bias.shifted_lists, bias.own_lists), strict=True):
                 colour = RED if share.biased else BLUE
                 axes.errorbar(share.share, row, xerr=share.margin, fmt="o", color=colour)
-        for axes, title in zip(panels, ("a b c d against b c d a", own), strict=True):
+        for axes, title in zip(panels, ("a b c d\nagainst b c d a", own), strict=True):
             axes.axvline(0.5, color=GREY, linewidth=1)
             axes.set_title(title, fontsize=9)
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph, Part, Table
 from rankloop.core.words import counted
-from rankloop.online.simulation.bias import Share
+from rankloop.online.simulation.bias import STANDARD_ERRORS, Share
 from rankloop.online.simulation.planning import Need
 
 if TYPE_CHECKING:
@@ -125,6 +125,7 @@ def bias_parts(simulation: "Simulation") -> Iterator[Part]:
             ],
             [[b.method, _share(b.shifted_lists), _share(b.own_lists)] for b in simulation.bias],
         )
+        yield Paragraph(f"Each margin is {STANDARD_ERRORS} standard errors.", "note")
 
 
 def _share(share: Share) -> str:
