@@ -53,3 +53,13 @@ def test_tab_completes_in_bash(typed, offered):
         ["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
     )
     assert run.stdout.split() == [offered]
+
+
+def test_a_misspelt_command_is_matched(cli):
+    assert "Did you mean 'train'?" in cli.refusal("trian")
+    assert "Did you mean" not in cli.refusal("xyz")
+
+
+def test_an_experiment_of_one_ranker_is_shown_how(cli, tmp_path):
+    assert "two or more" in cli.refusal("experiment", "create", "old", "new", "--data", tmp_path)
+    assert "no experiment yet" in cli("experiment", "list", "--data", tmp_path).stdout

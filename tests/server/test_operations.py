@@ -12,9 +12,10 @@ import rankloop as rl
 from benchmarks.crashes import crash
 from benchmarks.live_server import Server
 from rankloop.core.schema import Schema
-from rankloop.server.messages import Item, RankRequest
+from rankloop.server.messages import EXAMPLES, Events, Item, RankRequest
 from rankloop.server.models import Models
 from rankloop.server.ranking import rank
+from rankloop.server.routes.wire import decode
 from tests.server.logs import LISTS, click, eventually, rows, totals
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of processes")
@@ -125,3 +126,17 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def test_a_wrong_route_or_method_is_pointed_to_the_right_ones(http):
+    unknown, misused = http.post("/rank"), http.get("/v1/rank")
+    assert (unknown.status_code, misused.status_code) == (404, 405)
+    assert "POST /rank" in unknown.json()["detail"] and "/openapi.json" in misused.json()["detail"]
+    assert misused.headers["allow"] == "POST"
+
+
+def test_a_wrong_body_is_shown_one_of_the_right_shape(http):
+    detail = http.post("/v1/events", json={"kind": "click"}).json()["detail"]
+    assert "`kind`" in detail and detail.endswith(EXAMPLES[Events])
+    for shape, example in EXAMPLES.items():
+        assert isinstance(decode(example.encode(), shape), shape)

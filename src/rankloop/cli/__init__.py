@@ -1,6 +1,7 @@
 """The `rankloop` command."""
 
 import pkgutil
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,15 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        names = self.list_commands(ctx)
+        is_unknown = args[0] not in names and not ctx.resilient_parsing
+        if is_unknown and (close := get_close_matches(args[0], names, n=1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

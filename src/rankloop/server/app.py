@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 from starlette.types import ASGIApp
@@ -54,6 +55,7 @@ def create_app(settings: Settings) -> ASGIApp:
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={
+            **dict.fromkeys([404, 405], _point_the_way),
             **dict.fromkeys([InputError, ClientDisconnect], _refuse),
             **dict.fromkeys([OSError, sqlite3.Error, BrokenProcessPool], _apologise),
         },
@@ -84,6 +86,15 @@ async def _refuse(request: Request, error: Exception) -> Response:
     response = reply(Problem(str(error)), status)
     if status == 503:
         response.headers["retry-after"] = "1"
+    return response
+
+
+async def _point_the_way(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    asked = f"{request.method} {request.scope['path'][:200]}"
+    message = f"There is no {asked}. Pages and events take POST; /openapi.json lists every route."
+    response = reply(Problem(message), error.status_code)
+    response.headers.update(error.headers or {})
     return response
 
 

@@ -44,7 +44,8 @@ class Experiments:
             if experiment is None:
                 raise
         if experiment is None:
-            raise RefusalError(404, f"There is no experiment {name!r}. Create it first.")
+            remedy = "`rankloop experiment list` shows those there are, and `create` makes one"
+            raise RefusalError(404, f"There is no experiment {name!r}. {remedy}.")
         return experiment
 
     def experiments(self) -> list[State]:

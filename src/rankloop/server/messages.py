@@ -234,3 +234,15 @@ class Problem(Struct):
     """The cause of a refusal, and its remedy."""
 
     detail: str
+
+
+# Shown with a refusal, where they say more than the name of the field that is wrong.
+EXAMPLES: dict[type, str] = {
+    RankRequest: '{"user_id": "u7", "items": [{"id": "a", "features": {"price": 9.5}}]}',
+    InterleaveRequest: (
+        '{"experiment": "home", "user_id": "u7", "rankings": {"old": ["a"], "new": ["b"]}}'
+    ),
+    SuggestRequest: '{"history": ["first query", "second query"]}',
+    Events: '{"events": [{"event_id": "e1", "kind": "click", "search_id": "s1", "item_id": "a"}]}',
+    NewExperiment: '{"name": "home", "rankers": ["old", "new"]}',
+}

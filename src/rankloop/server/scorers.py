@@ -53,7 +53,7 @@ class FeatureScorer:
         if missing := [name for name in names if name not in column_of]:
             raise InputError(
                 f"The model needs {quoted(missing)}, which no item has. "
-                "Send null where a value is unknown."
+                "Send them in each item's `features`, with null where a value is unknown."
             )
         block = candidates.numbers.take([column_of[name] for name in names], axis=1)
         for column, name in enumerate(names):

@@ -22,14 +22,16 @@ class _Listing(Result):
     experiments: Sequence[Mapping[str, Any]]
 
     def summary(self) -> list[Part]:
+        if not self.experiments:
+            return [Paragraph("There is no experiment yet: see `rankloop experiment create -h`.")]
         rows = [[e["name"], e["stage"], e["control"], _audience(e)] for e in self.experiments]
-        verdicts = [
-            Paragraph(e["result"]["verdict"], "lead") for e in self.experiments if "result" in e
+        parts: list[Part] = [
+            Table("Experiments", ["name", "stage", "control", "who gets what"], rows, 4)
         ]
-        return [
-            Table("Experiments", ["name", "stage", "control", "who gets what"], rows, 4),
-            *verdicts,
-        ]
+        for result in (e["result"] for e in self.experiments if "result" in e):
+            parts.append(Paragraph(result["verdict"], "lead"))
+            parts += [Paragraph(c["message"], "warning") for c in result["checks"] if not c["ok"]]
+        return parts
 
 
 def _audience(state: Mapping[str, Any]) -> str:
@@ -55,7 +57,9 @@ def _action(name: str, *parameters: Callable[[Any], Any]) -> Callable[[Any], Any
 
     def decorate(act: Callable[..., Any]) -> click.Command:
         def run(data: Path, url: str | None, as_json: bool, **arguments: Any) -> None:
-            state = act(rl.Client(url) if url else _local(data, name == "create"), **arguments)
+            desk = rl.Client(url) if url else _local(data, name == "create")
+            with output.progress_bars():
+                state = act(desk, **arguments)
             if as_json and isinstance(state, dict):
                 click.echo(json.dumps(state))
             else:
@@ -107,10 +111,21 @@ _SPLIT = click.option("--split", metavar="SHARES", help="The arms' shares, as in
         "--stage",
         type=click.Choice(["interleaving", "ab", "draft"]),
         default="interleaving",
+        show_default=True,
         help="Where it starts.",
     ),
-    click.option("--method", metavar="NAME", help="The merge method."),
-    click.option("--traffic", default="100%", metavar="SHARE", help="The users who take part."),
+    click.option(
+        "--method",
+        metavar="NAME",
+        help="The merge method.  [default: competitive-pairs for two rankers, team-draft for more]",
+    ),
+    click.option(
+        "--traffic",
+        default="100%",
+        show_default=True,
+        metavar="SHARE",
+        help="The users who take part.",
+    ),
     _SPLIT,
     click.option("--value", metavar="KIND=WEIGHT,...", help="Weigh kinds of event."),
     click.option(
@@ -132,6 +147,11 @@ _SPLIT = click.option("--split", metavar="SHARES", help="The arms' shares, as in
 )
 def _create(desk: "Experiments", traffic: str, split: str, value: str, **settings: Any) -> Any:
     """Create an experiment between RANKERS, which runs at once."""
+    if len(settings["rankers"]) < 2:
+        raise rl.InputError(
+            "Give the experiment's name, then two or more rankers with the control first, as in "
+            "`rankloop experiment create home old new`."
+        )
     settings |= {"split": _numbers(split, "--split"), "value": _numbers(value, "--value")}
     return desk.create_experiment(traffic=_share(traffic), **settings)
 

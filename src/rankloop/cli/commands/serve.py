@@ -29,7 +29,12 @@ from rankloop.cli import options, output
     help="To listen on.",
 )
 @click.option(
-    "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="One for each core."
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Processes that serve: at most one for each core is of use.",
 )
 @click.option(
     "--allow-host",

@@ -27,4 +27,6 @@ def command(
 
     Give the queries in the order typed, each in quotes. MODEL comes from training on a session log.
     """
-    output.show(rl.suggest(model, history, k, earlier), as_json=as_json)
+    suggestions = rl.suggest(model, history, k, earlier)
+    output.tell([f"The session so far: {' then '.join(map(repr, history)) or 'no query'}."])
+    output.show(suggestions, as_json=as_json)

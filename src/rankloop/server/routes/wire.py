@@ -10,7 +10,7 @@ from fastapi import Request, Response
 
 from rankloop.core.errors import InputError
 from rankloop.online.served import RefusalError
-from rankloop.server.messages import MOST_BYTES, Problem
+from rankloop.server.messages import EXAMPLES, MOST_BYTES, Problem
 from rankloop.server.security import TOO_LARGE
 from rankloop.server.service import Service
 
@@ -55,11 +55,17 @@ def decode(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body.removeprefix(BOM_UTF8) or b"{}", type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        has_nan = "malformed" in str(error) and (b"NaN" in body or b"Infinity" in body)
-        remedy = " JSON has no NaN or Infinity: send null." if has_nan else ""
+        remedy = _remedy(body, shape, str(error))
         raise InputError(f"The body is not valid: {str(error)[:300]}.{remedy}") from error
     except RecursionError as error:
         raise InputError("The body is nested too deeply.") from error
+
+
+def _remedy(body: bytes, shape: type, fault: str) -> str:
+    if "malformed" in fault and (b"NaN" in body or b"Infinity" in body):
+        return " JSON has no NaN or Infinity: send null."
+    example = next((text for kind, text in EXAMPLES.items() if issubclass(shape, kind)), None)
+    return f" A valid one is {example}" if example else ""
 
 
 def reply(content: object, status: int = 200) -> Response:
