@@ -155,6 +155,7 @@ def test_only_a_local_master_is_bound_to_loopback(tmp_path):
         (["train", "--out", "m", "--tune", "5m"], "--tune"),
         (["train", "--out", "m", "--ranker", "lightgbm"], "other than xgboost"),
         (["train", "--out", "m", "--ranker", "m-nsrf"], "session log"),
+        (["audit", "--master", "cluster"], "--master cluster is not understood"),
         (["audit", "--clean", "out.csv"], "--clean"),
         (["analyze", "--agreement"], "--agreement"),
         (["evaluate", "--run", "run.txt"], "TREC"),

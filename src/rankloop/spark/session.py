@@ -1,6 +1,7 @@
 """The SparkSession that a job runs in: the caller's, or one that lasts for the job."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,9 @@ from rankloop.core.progress import track
 from rankloop.core.scratch import scratch_folder
 
 _LOOPBACK = "127.0.0.1"
+_MASTER = re.compile(
+    r"local(\[(\d+|\*)(, ?\d+)?\])?|local-cluster\[[\d, ]+\]|yarn|(spark|k8s)://.+"
+)
 _JAVA = (
     "Spark needs Java 17 or later. Install it, as with `apt install openjdk-17-jre-headless` or "
     "`brew install openjdk@17`, and put it on the PATH or in JAVA_HOME."
@@ -77,6 +81,11 @@ def settings_for(master: str | None, scratch: Path) -> tuple[dict[str, str], dic
 
 @contextmanager
 def started(master: str | None) -> Iterator[SparkSession]:
+    if master is not None and not _MASTER.fullmatch(master):
+        raise InputError(
+            f"--master {master} is not understood. Give one like local[4], spark://host:7077, "
+            "k8s://https://host:6443 or yarn."
+        )
     # Under spark-submit, the master and the JVM are given.
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     home = os.environ.get("JAVA_HOME")
@@ -96,7 +105,7 @@ def started(master: str | None) -> Iterator[SparkSession]:
                 reason = getattr(error, "java_exception", None)
                 raise InputError(
                     f"Spark did not start on {master}: {reason.getMessage() if reason else error} "
-                    "Check --master: it is like local[4], spark://host:7077 or yarn."
+                    "Check --master, and your Spark configuration."
                 ) from error
         session = SparkSession(context)
         stack.callback(session.stop)
@@ -110,7 +119,7 @@ def _jvm(settings: Mapping[str, str]) -> Iterator[None]:
         conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
         gateway = launch_gateway(conf, {"stdout": sys.__stderr__})
     except PySparkRuntimeError as error:
-        raise InputError(f"Spark did not start. Check --master, and Java: {_JAVA}") from error
+        raise InputError(f"Spark did not start. Its own message is above. {_JAVA}") from error
     SparkContext._ensure_initialized(gateway=gateway)
     try:
         yield
