@@ -4,6 +4,7 @@ A job is written once against these two types. `OneMachine` runs a few parts at 
 temporary files between the steps, and `rankloop.spark` runs it on a cluster.
 """
 
+import mmap
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +16,12 @@ from pathlib import Path
 from tempfile import mkdtemp
 from threading import Event, Lock
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from rankloop.core.errors import InputError
 from rankloop.core.scratch import scratch_folder
+
+_ALIGNMENT = 64
 
 Work = Callable[[Iterator[Any]], Iterable[Any]]
 """From one part's items to new items. It may be pickled, and run more than once."""
@@ -137,7 +140,7 @@ class _InTurn:
             number, item = place(origin, given)
             try:
                 with locks[number], (folder / str(number)).open("ab") as file:
-                    pickle.dump(item, file, protocol=5)
+                    _append(item, file)
             except OSError as error:
                 raise InputError(
                     f"Could not write to the temporary folder: {error.strerror}. Make room "
@@ -156,8 +159,24 @@ def _joined(parts: Iterable[_Part]) -> Iterator[Any]:
     return chain.from_iterable(part() for part in parts)
 
 
+def _append(item: Any, file: BinaryIO) -> None:
+    """Large buffers lie outside the pickle, so that reading maps them and copies nothing."""
+    buffers: list[pickle.PickleBuffer] = []
+    body = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+    pickle.dump((body, [buffer.raw().nbytes for buffer in buffers]), file)
+    for buffer in buffers:
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        file.write(buffer.raw())
+
+
 def _items_in(path: Path) -> Iterator[Any]:
-    if path.exists():
-        with path.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        while file.peek(1):
+            (body, sizes), buffers = pickle.load(file), []
+            for size in sizes:
+                start = file.tell() + -file.tell() % _ALIGNMENT
+                buffers.append(mapped[start : file.seek(start + size)])
+            yield pickle.loads(body, buffers=buffers)

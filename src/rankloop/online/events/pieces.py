@@ -6,18 +6,19 @@ small, and of which a query reads only the columns that it needs.
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from rankloop.online.events.database import Database
 
-Piece = tuple[str, bytes | Path]
-"""A table's name, and the rows or a Parquet file of them."""
+Piece = tuple[str, pa.Buffer | bytes | Path]
+"""A table's name, and its rows: an Arrow stream, Parquet's bytes or a Parquet file."""
 
 
-def as_arrow(frame: pl.DataFrame) -> bytes:
-    return frame.write_ipc_stream(None).getvalue()
+def as_arrow(frame: pl.DataFrame) -> pa.Buffer:
+    return pa.py_buffer(frame.write_ipc_stream(None).getvalue())
 
 
 def whole(name: str, db: Database, sql: str) -> Iterator[Piece]:
@@ -42,13 +43,13 @@ def dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
         yield int(file.parent.name.removeprefix("shard=")), (name, file.read_bytes())
 
 
-def open_pieces(db: Database, name: str, contents: Sequence[bytes | Path], empty: str) -> None:
+def open_pieces(db: Database, name: str, contents: Sequence[Any], empty: str) -> None:
     """Make the view `name`. The query `empty` supplies the columns that some pieces lack."""
     files, tables = [], []
     for number, content in enumerate(contents):
         if isinstance(content, Path):
             files.append(content)
-        elif content.startswith(b"PAR1"):
+        elif isinstance(content, bytes):
             files.append(db.scratch / f"{name}-{number}.parquet")
             files[-1].write_bytes(content)
         else:

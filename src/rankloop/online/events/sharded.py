@@ -22,7 +22,7 @@ from rankloop.online.events.database import Database, scratch_database
 from rankloop.online.events.pieces import Piece, dealt, open_pieces, whole
 
 # A shard takes about 200 bytes a row. One machine holds several, and each costs a cluster a task.
-_SHARD_ROWS_HERE, _SHARD_ROWS = 1_500_000, 4_000_000
+_SHARD_ROWS_HERE, _SHARD_ROWS = 2_500_000, 4_000_000
 _CREATE = re.compile(r"\s*CREATE (VIEW|TABLE) (\w+) AS\s(.*?);?\s*", re.DOTALL)
 
 
@@ -41,7 +41,7 @@ class _Query:
         self, answer: Callable[[Database, str], Iterator[Any]], pieces: Iterator[Piece]
     ) -> Iterator[Any]:
         with scratch_database(threads=1) as db:
-            contents: dict[str, list[bytes | Path]] = {name: [] for name in self.tables}
+            contents: dict[str, list[Any]] = {name: [] for name in self.tables}
             for name, content in pieces:
                 contents[name].append(content)
             for name, value in self.variables.items():
