@@ -7,18 +7,20 @@ import gzip
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from pyarrow import parquet
 
 import rankloop as rl
-from benchmarks.harness import print_table, real_data
+from benchmarks.harness import cached, print_table, real_data, run_python
+from rankloop.online.feedback.held_out import pages_of
 from rankloop.online.feedback.models import CLICK_MODELS, find_click_model
 from rankloop.online.feedback.models.pages import EM_STEPS, Pages, distinct
 from rankloop.online.feedback.reading.request import Request
 from rankloop.online.feedback.reading.workflow import read_clicks
-from rankloop.online.feedback.workflow import pages_of
 
 # PyClick's perplexities, plain and conditional. DBN's are of exact EM, which PyClick's is not.
 REFERENCE = {
@@ -30,6 +32,7 @@ REFERENCE = {
 }
 SIZES = (100_000, 1_000_000, 10_000_000)
 PAGE, CANDIDATES, SEARCHES_A_QUERY = 10, 20, 50
+ROWS_AT_ONCE = 1_000_000
 
 
 def yandex_table(folder, part):
@@ -78,7 +81,7 @@ def on_yandex():
     train, test = (yandex_table(real_data(), part) for part in ("train", "test"))
     result = rl.clicks(train, test=test, click_model=list(REFERENCE))
     log = read_clicks(train, Request())
-    pages = pages_of(log, np.arange(log.searches), log.pairs.max() + 1)
+    pages = pages_of(log, np.arange(log.searches))
     seconds = {name: min(cpu_seconds(fit, name, pages)[0] for _ in range(3)) for name in REFERENCE}
     rows = []
     for model in result.models[:-1]:
@@ -134,6 +137,36 @@ def growth():
     print_table(title, ["searches", "distinct pages", *CLICK_MODELS], rows)
 
 
+def write_log(searches, path):
+    """Those pages as a flat table, with text for queries and documents."""
+    pages, writer = random_pages(searches), None
+    for start in range(0, len(pages.pairs), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        pairs = pl.Series(pages.pairs[rows])
+        columns = {
+            "search_id": (start + np.arange(len(pairs))) // PAGE,
+            "query": "query " + (pairs // CANDIDATES).cast(str),
+            "doc_id": "d" + pairs.cast(str),
+            "position": pages.positions[rows] + 1,
+            "clicked": pages.clicked[rows],
+        }
+        table = pl.DataFrame(columns).to_arrow()
+        writer = writer or parquet.ParquetWriter(path, table.schema, use_dictionary=["position"])
+        writer.write_table(table)
+    writer.close()
+
+
+def whole_command():
+    rows = []
+    for searches in SIZES:
+        log = cached(f"clicks-{searches}.parquet", partial(write_log, searches))
+        seconds, peak = run_python("-m", "rankloop", "clicks", log, "--json")
+        cells = f"{seconds:.1f}", f"{1e6 * seconds / searches:.1f}", f"{peak:,.0f}"
+        rows.append([f"{searches:,}", *cells])
+    title = "`rankloop clicks` on Parquet: reading, PBM, the curve and judgments"
+    print_table(title, ["searches", "seconds", "microseconds a search", "peak MB"], rows)
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         for part in ("train", "test"):
@@ -141,3 +174,4 @@ if __name__ == "__main__":
     else:
         on_yandex()
         growth()
+        whole_command()

@@ -181,7 +181,7 @@ def test_nothing_that_follows_the_ranking_or_the_click_is_a_feature():
         (TABLE.filter(clicked=1), {}, "shown and not clicked"),
         (TABLE.with_columns(clicked=0), {}, "no click"),
         (TABLE.with_columns(pinned=True), {}, "no click"),
-        (TABLE.with_columns(clicked=0.25), {}, "data row 1"),
+        (TABLE.with_columns(clicked=0.25), {}, "row 1"),
         (TABLE.with_columns(position=-pl.col("position")), {}, "whole number"),
         (TABLE.with_columns(position=1), {}, "different items in one position"),
         (TABLE.with_columns(time=pl.lit("soon")), {}, "'soon'"),

@@ -97,6 +97,6 @@ def test_a_simulated_log_keeps_the_features_that_were_scored(tmp_path):
     options = {"users": 100, "days": 2, "stage": "ab", "out": tmp_path / "log"}
     rl.simulate(table, model, score="a", log_features=True, **options)
     log = read_clicks(tmp_path / "log", request_of())
-    expected = model.score(table)[log.shown.doc_ids.cast(int).to_numpy()]
+    expected = model.score(table)[log.shown.doc_ids.cast(str).cast(int).to_numpy()]
     assert log.shown.schema == model.schema
     assert model.score_block(log.shown.features) == pytest.approx(expected)

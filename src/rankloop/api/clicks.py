@@ -93,6 +93,7 @@ def request_of(
     use: Sequence[str] = (),
     by: Sequence[str] = (),
     scores: Sequence[str] = (),
+    is_for_ranking: bool = False,
     **columns: str | None,
 ) -> Request:
     """How to read a click log, from the keywords that `clicks`, `train` and `evaluate` share."""
@@ -107,4 +108,5 @@ def request_of(
         use=use,
         by=by,
         scores=scores,
+        is_for_ranking=is_for_ranking,
     )

@@ -1,15 +1,18 @@
 """What `rl.train` and `rl.evaluate` do with a click log."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rankloop.api.clicks import request_of
+from rankloop.api.loading import glance
 from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError
+from rankloop.core.words import listed
 from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.given import given_propensities
 from rankloop.online.feedback.offline.metrics import ClickMetric, parse_click_metrics
@@ -22,7 +25,29 @@ from rankloop.ranking.model import Model, load
 from rankloop.ranking.training import Recipe
 from rankloop.readers.columns import named, plain
 
+T = TypeVar("T")
 
+
+def _naming_the_plain_reading(verb: Callable[..., T]) -> Callable[..., T]:
+    """If only its columns made a table a click log, any refusal says how to read it otherwise."""
+
+    @wraps(verb)
+    def run(data: Logs, *arguments: Any, **options: Any) -> T:
+        try:
+            return verb(data, *arguments, **options)
+        except InputError as error:
+            unplaced = options | {"ignore": [*listed(options.get("ignore")), "position"]}
+            if glance(data, unplaced).kind != "table":
+                raise
+            raise InputError(
+                f"{error} Its positions and clicks make this table a click log. To take the "
+                "clicks as judgments, with no correction for position, give --ignore position."
+            ) from error
+
+    return run
+
+
+@_naming_the_plain_reading
 def train_on_clicks(
     data: Logs,
     recipes: Sequence[Recipe],
@@ -42,7 +67,7 @@ def train_on_clicks(
     _refuse(valid=valid, folds=folds, balance=recipes[0].balance, label_kind=label_kind)
     given = given_propensities(propensities)
     chosen = _metrics(metrics, given)
-    request = request_of(use=use, by=by, **reading)
+    request = request_of(use=use, by=by, is_for_ranking=True, **reading)
     log = read_clicks(data, request if test is None else replace(request, by=()))
     held_out = None
     if test is not None:
@@ -50,6 +75,7 @@ def train_on_clicks(
     return train_on_log(log, held_out, recipes, given, metrics=chosen, by=by, use=use)
 
 
+@_naming_the_plain_reading
 def evaluate_on_clicks(
     data: Logs,
     rankers: Any,
@@ -82,8 +108,8 @@ def evaluate_on_clicks(
         )
     if not (opened or scores or positions):
         raise InputError(
-            "This is a click log, and there is no other order to compare with the logged one. "
-            "Give a model with --model, or a table's column with --score."
+            "There is no other order to compare with the logged one. Give a model with --model, "
+            "or a table's column with --score."
         )
     needed = [name for _, each in opened if isinstance(each, Model) for name in each.features]
     request = request_of(
@@ -91,6 +117,7 @@ def evaluate_on_clicks(
         by=by,
         scores=[*scores, *positions],
         position=shown_at,
+        is_for_ranking=True,
         **reading,
     )
     log = read_clicks(data, request)
@@ -120,6 +147,6 @@ def _metrics(names: Sequence[str], given: Propensities | None) -> list[ClickMetr
 def _refuse(**options: object) -> None:
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(
-            f"This is a click log, and --{given[0].replace('_', '-')} is for tables of judgments. "
-            "Leave it out or, to read a table's clicks as judgments, give --ignore position."
+            f"--{given[0].replace('_', '-')} is for tables of judgments, and not for click logs. "
+            "Leave it out."
         )

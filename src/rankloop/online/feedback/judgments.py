@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numba import njit
+from scipy import sparse
 
-from rankloop.core.arrays import Floats, Ints
-from rankloop.core.data import rows_of
+from rankloop.core.arrays import Floats, Mask
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, write_text
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Z
-from rankloop.online.feedback.log import ClickLog, surfaces_of
+from rankloop.online.feedback.log import ClickLog
+from rankloop.online.feedback.models.pages import Codes
 from rankloop.readers.joining import is_qrels, trec_ids
 from rankloop.readers.writers import format_of
 from rankloop.readers.writing import write_rows
@@ -25,34 +27,31 @@ _WEAKEST_PRIOR, _STRONGEST_PRIOR = 0.5, 20.0
 
 
 def judge(
-    log: ClickLog, looks: Floats, errors: Floats, satisfaction: Floats | None
+    log: ClickLog, looks: Floats, errors: Floats | None, satisfaction: Floats | None
 ) -> pl.DataFrame:
     """A label from 0 to 1 for each pair, with its 95% interval.
 
     For each row, `looks` is its chance of being looked at (NaN leaves it out), `errors` that
     chance's relative error, and `satisfaction` the chance that a click on it satisfies.
     """
-    looks = np.where(log.pinned, np.nan, looks)
-    rows = np.flatnonzero(looks > 0)
-    _, first, pair = np.unique(log.pairs[rows], return_index=True, return_inverse=True)
-    looks = _on_one_scale(log, looks, rows, pair)
-
-    def total(values: Floats) -> Floats:
-        return np.bincount(pair, values).astype(np.float64)
-
-    clicks, seen = total(log.clicked[rows].astype(np.float64)), total(looks)
+    looks = _on_one_scale(log, looks) if len(log.surfaces) > 1 else looks
+    count = len(log.pair_names)
+    totals = _totals(log.pairs, log.clicked, log.pinned, looks, errors, satisfaction, count)
+    judged = np.flatnonzero(totals[:, 0])
+    views, clicks, seen, squares, erring, satisfying = totals[judged].T
     mean, strength = _prior(clicks, seen)
     evidence = clicks + mean * strength
     label = np.minimum(evidence / (seen + strength), 1)
     # The variances below are relative, so those of a product's factors add up.
-    variance = np.maximum(1 - label * total(looks**2) / (seen + strength), 0) / evidence
-    variance += (total(looks * errors[rows]) / seen) ** 2
+    variance = np.maximum(1 - label * squares / (seen + strength), 0) / evidence
+    variance += (erring / seen) ** 2
     if satisfaction is not None:
-        satisfying = total(satisfaction[rows] * looks) / seen
+        satisfying = satisfying / seen
         label, variance = label * satisfying, variance + (1 / satisfying - 1) / (clicks + 3)
-    rewards = log.tamed_rewards[rows]
-    if len(np.unique(earned := rewards[log.clicked[rows]])) > 1:
-        worth = (total(rewards) + 2 * earned.mean()) / (clicks + 2)
+    hits = np.flatnonzero(log.clicked & ~log.pinned & (looks > 0))
+    if len(hits) and np.ptp(earned := log.tamed_rewards(hits)):
+        rewards = np.bincount(log.pairs[hits], earned, count)[judged]
+        worth = (rewards + 2 * earned.mean()) / (clicks + 2)
         label = label * worth / worth.max()
         variance += earned.var() / earned.mean() ** 2 / (clicks + 2)
 
@@ -60,14 +59,13 @@ def judge(
         """A gamma distribution's quantile, by Wilson and Hilferty's cube."""
         return (label * (1 - variance / 9 + z * np.sqrt(variance / 9)) ** 3).clip(0, 1)
 
-    assert log.shown.doc_ids is not None
     columns = {
-        "query": log.pages["query"].gather(log.page_of[rows[first]]).fill_null(NO_QUERY),
-        "doc_id": log.shown.doc_ids.gather(rows[first]),
+        "query": log.pair_names["query"].gather(judged).fill_null(NO_QUERY),
+        "doc_id": log.pair_names["doc_id"].gather(judged),
         "label": label.round(6),
         "label_low": bound(-Z).round(6),
         "label_high": np.maximum(bound(Z), label).round(6),
-        "views": np.bincount(pair),
+        "views": views.astype(np.int64),
         "clicks": clicks.astype(np.int64),
     }
     return pl.DataFrame(columns).sort("query", "label", "doc_id", descending=[False, True, False])
@@ -114,15 +112,43 @@ def _prior(clicks: Floats, seen: Floats) -> tuple[float, float]:
     return mean, float(np.clip(mean / spread, _WEAKEST_PRIOR, _STRONGEST_PRIOR))
 
 
-def _on_one_scale(log: ClickLog, looks: Floats, rows: Ints, pair: Ints) -> Floats:
-    """The looks of `rows`. Each curve starts at 1, but one surface may be noticed less often."""
-    surface = np.zeros(log.shown.rows, np.int64)
-    for number, (_, pages) in enumerate(surfaces_of(log)):
-        surface[rows_of(log.shown.offsets, pages)] = number
-    surface, looks, clicked = surface[rows], looks[rows], log.clicked[rows]
-    of_pairs, of_surfaces = np.bincount(pair, clicked), np.bincount(surface, clicked)
-    scales = np.ones(len(of_surfaces))
-    for _ in range(_SCALING_STEPS if surface.any() else 0):
-        rates = of_pairs / np.bincount(pair, looks * scales[surface])
-        scales = (1 + of_surfaces) / (1 + np.bincount(surface, looks * rates[pair]))
-    return looks * (scales / scales[np.unique(surface)].max())[surface]
+def _on_one_scale(log: ClickLog, looks: Floats) -> Floats:
+    """Each curve starts at 1, but one surface may be noticed less often than another."""
+    of_pages, shape = np.empty(log.searches, np.int32), (len(log.pair_names), len(log.surfaces))
+    for number, pages in enumerate(log.surfaces.values()):
+        of_pages[pages] = number
+    surface, counts = log.by_row(of_pages), (looks > 0) & ~log.pinned
+    seen = sparse.csr_array((np.where(counts, looks, 0), (log.pairs, surface)), shape)
+    hits = counts & log.clicked
+    of_pairs = np.bincount(log.pairs[hits], minlength=shape[0])
+    of_surfaces, scales = np.bincount(surface[hits], minlength=shape[1]), np.ones(shape[1])
+    for _ in range(_SCALING_STEPS):
+        rates = of_pairs / np.maximum(seen @ scales, 1e-300)
+        scales = (1 + of_surfaces) / (1 + rates @ seen)
+    return looks * (scales / scales[seen.sum(axis=0) > 0].max())[surface]
+
+
+@njit(cache=True, nogil=True)
+def _totals(
+    pairs: Codes,
+    clicked: Mask,
+    pinned: Mask,
+    looks: Floats,
+    errors: Floats | None,
+    satisfaction: Floats | None,
+    count: int,
+) -> Floats:
+    """By pair: views, clicks, looks, and looks times themselves, `errors` and `satisfaction`."""
+    totals = np.zeros((count, 6))
+    for row in range(len(pairs)):
+        pair, look = pairs[row], looks[row]
+        if look > 0 and not pinned[row]:
+            totals[pair, 0] += 1
+            totals[pair, 1] += clicked[row]
+            totals[pair, 2] += look
+            totals[pair, 3] += look * look
+            if errors is not None:
+                totals[pair, 4] += look * errors[row]
+            if satisfaction is not None:
+                totals[pair, 5] += look * satisfaction[row]
+    return totals

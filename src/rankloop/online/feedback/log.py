@@ -1,21 +1,25 @@
 """Pages that were shown, and what was clicked on them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numba import njit
+from numpy.typing import NDArray
 
 from rankloop.core.arrays import Floats, Ints, Mask
 from rankloop.core.data import RankingData, labels_of, query_of_rows, rows_of, take_queries
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
+from rankloop.online.feedback.models.pages import Codes
 from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
 
 GROUPS = 2048
 """Intervals treat each of so many groups of users as one draw, whatever the size of the log."""
 _HELD_OUT = 0.2
+_MARKS_AT_ONCE = 100_000
 _OF_ROWS = ("positions", "clicked", "pinned", "described", "pairs", "likeness", "standing")
 
 
@@ -24,18 +28,20 @@ class ClickLog:
     """A row for each item shown, page after page and from the top of each."""
 
     shown: RankingData
-    """Each of its queries is one page, and its labels are the rewards."""
+    """Each of its queries is one page, its labels are the rewards, and its ids a category."""
     pages: pl.DataFrame
     """Each page's `query`, `surface`, `time` and `group` of users. Query and time may be null."""
-    positions: Ints
+    positions: Codes
     """From 0."""
     clicked: Mask
     pinned: Mask
     described: Mask
     """Whether the row has features."""
-    pairs: Ints
+    pairs: Codes
     """A number for the query and document. Those of one query lie close together."""
-    likeness: Hashes
+    pair_names: pl.DataFrame
+    """The `query` and `doc_id` of each of those numbers."""
+    likeness: Codes
     """Equal for showings that should be equally relevant. 0 where that cannot be told."""
     standing: Hashes
     """On an interleaved page, a hash of the item's place in each ranker's list. Otherwise 0."""
@@ -55,11 +61,21 @@ class ClickLog:
     def rewards(self) -> Floats:
         return labels_of(self.shown)
 
-    @property
-    def tamed_rewards(self) -> Floats:
+    def tamed_rewards(self, rows: Ints) -> Floats:
         """Capped, so that one huge order cannot decide what is learnt."""
         usual, high = np.quantile(self.rewards[self.rewards > 0], [0.5, 0.999], method="lower")
-        return np.minimum(self.rewards, max(20 * usual, high))
+        return np.minimum(self.rewards[rows], max(20 * usual, high))
+
+    def by_row(self, of_pages: NDArray[Any]) -> NDArray[Any]:
+        return of_pages.repeat(self.shown.sizes)
+
+    @cached_property
+    def surfaces(self) -> dict[str, Ints]:
+        """Each surface's pages, the busiest first."""
+        found = self.pages.with_row_index("page").group_by("surface").agg("page")
+        found = found.sort(-pl.col("page").list.len().cast(pl.Int64), "surface")
+        pages = (each.to_numpy().astype(np.int64) for each in found["page"])
+        return dict(zip(found["surface"], pages, strict=True))
 
     @cached_property
     def page_of(self) -> Ints:
@@ -69,11 +85,12 @@ class ClickLog:
     def marks(self) -> Hashes:
         """What a page is known by in another log. Models store these, so they must not change."""
         assert self.shown.doc_ids is not None
-        top = self.shown.doc_ids.gather(self.shown.offsets[:-1])
+        top = self.shown.doc_ids.gather(self.shown.offsets[:-1]).cast(pl.String)
         time = pl.col("time").cast(pl.Int64, strict=False)
         facts = [pl.lit(self.shown.query_ids), pl.col("query"), time, pl.lit(top)]
         texts = self.pages.select(pl.concat_str(facts, separator="\n", ignore_nulls=True))
-        return hash_ids(texts.to_series().to_list())
+        parts = texts.iter_slices(_MARKS_AT_ONCE)
+        return np.concatenate([hash_ids(part.to_series().to_list()) for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +107,31 @@ def take_pages(log: ClickLog, pages: Ints) -> ClickLog:
     return replace(log, shown=take_queries(log.shown, pages), pages=log.pages[pages], **taken)
 
 
-def surfaces_of(log: ClickLog) -> Iterator[tuple[str, Ints]]:
-    """Each surface with its pages, the busiest first."""
-    found = log.pages.with_row_index("page").group_by("surface").agg("page")
-    found = found.sort(-pl.col("page").list.len().cast(pl.Int64), "surface")
-    for surface, pages in zip(found["surface"], found["page"], strict=True):
-        yield surface, pages.to_numpy().astype(np.int64)
+@njit(cache=True, nogil=True)
+def gathered(values: NDArray[Any], offsets: Ints, pages: Ints) -> NDArray[Any]:
+    """`values[rows_of(offsets, pages)]`, without those numbers in memory."""
+    taken, place = np.empty((offsets[pages + 1] - offsets[pages]).sum(), values.dtype), 0
+    for page in pages:
+        for row in range(offsets[page], offsets[page + 1]):
+            taken[place] = values[row]
+            place += 1
+    return taken
+
+
+def codes_of(hashes: Hashes) -> Codes:
+    """Small numbers in place of hashes. 0 stays 0."""
+    values, codes = np.unique(hashes, return_inverse=True)
+    return (codes + (values[0] != 0)).astype(np.int32)
 
 
 def hold_out(log: ClickLog, seed: int) -> Division:
-    """Set the newest fifth apart. Pages of one time stay together."""
+    is_later, how = newest_pages(log, seed)
+    earlier, later = (take_pages(log, np.flatnonzero(mask)) for mask in (~is_later, is_later))
+    return Division(earlier, later, how)
+
+
+def newest_pages(log: ClickLog, seed: int) -> tuple[Mask, str]:
+    """The fifth to hold out, and words for it. Pages of one time stay together."""
     if log.searches < 2:
         raise InputError(f"{log.name} has one search, so none can be held out. Give a longer log.")
     times = log.pages["time"].fill_null(-np.inf).to_numpy()
@@ -112,5 +144,4 @@ def hold_out(log: ClickLog, seed: int) -> Division:
     how = f"the newest {count}"
     if not is_timed:
         how = f"{count} drawn at random, as the log has no times to go by (--time)"
-    parts = (take_pages(log, np.flatnonzero(mask)) for mask in (~is_later, is_later))
-    return Division(next(parts), next(parts), how)
+    return is_later, how

@@ -1,27 +1,24 @@
 """The steps of `clicks`, in order."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import reduce
-from operator import add
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from rankloop.core.arrays import Floats, Ints
-from rankloop.core.data import offsets_of, rows_of
-from rankloop.core.errors import InputError
+from rankloop.core.arrays import Floats
+from rankloop.core.data import rows_of
 from rankloop.core.progress import track
 from rankloop.online.feedback.bias.curves import REMEDY, Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
 from rankloop.online.feedback.bias.stopping import STOPPING, stop_at_a_click
+from rankloop.online.feedback.held_out import pages_of, try_models
 from rankloop.online.feedback.judgments import judge
-from rankloop.online.feedback.log import ClickLog, Division, hold_out, surfaces_of
+from rankloop.online.feedback.log import ClickLog
 from rankloop.online.feedback.models import find_click_model
-from rankloop.online.feedback.models.pages import Pages, distinct, smoothed
-from rankloop.online.feedback.models.perplexity import Surprise, surprise_at
-from rankloop.online.feedback.result import POSITION_ALONE, Clicks, Fit
+from rankloop.online.feedback.models.pages import distinct
+from rankloop.online.feedback.result import Clicks
 
+_PAGES_AT_ONCE = 100_000
 _FREE_TO_LOOK = ("pbm", "ubm")
 """The other models assume how a page is read, and so need no item to move."""
 _ASSUMPTION = (
@@ -39,22 +36,16 @@ def study_clicks(
 ) -> Clicks:
     """The first of `models` gives the judgments. The others are compared with it."""
     model = models[0]
-    division = (
-        hold_out(log, seed) if test is None else Division(log, _coded_as(test, log), test.name)
-    )
-    fits = _fits(division, models)
+    fits, method = try_models(log, test, models, seed)
     measured = measure_propensities(log)
     identified, propensities = measured.cover(log), given or measured
     warnings, notes = list[str](), list[str]()
     if given is not None:
         given.require(log)
-    judgments, examination = (
-        None,
-        next((c.examination for c in measured.curves if len(c.examination)), np.empty(0)),
-    )
+    known = (curve.examination for curve in measured.curves if len(curve.examination))
+    judgments, examination = None, next(known, np.empty(0))
     if model == "pbm" and (identified or given):
-        exposure = propensities.exposure(log)
-        judgments = judge(log, exposure.chances, exposure.errors, None)
+        judgments = _by_curve(log, propensities)
         warnings += propensities.gaps(log)
         warnings += [f"{STOPPING} Compare --click-model cascade and dbn."] * stop_at_a_click(log)
     elif model != "pbm" and (identified or model not in _FREE_TO_LOOK):
@@ -72,7 +63,6 @@ def study_clicks(
         warnings.append(
             f"Most of {test.name} is also in {log.name}, which flatters the perplexity."
         )
-    unseen = ~np.isin(division.later.pairs, division.earlier.pairs)
     return Clicks(
         click_model=model,
         perplexity=fits[0].perplexity,
@@ -83,8 +73,7 @@ def study_clicks(
         models=fits,
         searches=log.searches,
         clicks=int(log.clicked.sum()),
-        method=f"Measured on {division.how}. {unseen.mean():.1%} of the items there were not "
-        "shown for their query in the searches that the models were fitted on.",
+        method=method,
         verdict=_headline(examination, model) if identified else measured.verdict(log.name),
         judgments=judgments,
         warnings=tuple(warnings),
@@ -93,97 +82,38 @@ def study_clicks(
     )
 
 
-def pages_of(log: ClickLog, pages: Ints, pair_count: int) -> Pages:
-    rows = rows_of(log.shown.offsets, pages)
-    return Pages(
-        offsets_of(log.shown.sizes[pages]),
-        np.ones(len(pages)),
-        log.pairs[rows].astype(np.int32),
-        log.positions[rows].astype(np.int32),
-        log.clicked[rows],
-        pair_count,
-    )
-
-
-def _coded_as(test: ClickLog, log: ClickLog) -> ClickLog:
-    """`test` with the pair numbers of `log`, and one more for all that is new."""
-
-    def named(each: ClickLog) -> pl.DataFrame:
-        assert each.shown.doc_ids is not None
-        pairs, rows = np.unique(each.pairs, return_index=True)
-        query = each.pages["query"].gather(each.page_of[rows]).fill_null("")
-        return pl.DataFrame({"query": query, "doc": each.shown.doc_ids.gather(rows), "pair": pairs})
-
-    known = named(test).join(named(log), ["query", "doc"], "left", maintain_order="left")
-    numbers = known["pair_right"].fill_null(int(log.pairs.max()) + 1).to_numpy()
-    return replace(test, pairs=numbers[test.pairs])
-
-
-def _fits(division: Division, models: Sequence[str]) -> tuple[Fit, ...]:
-    """Each surface has models of its own."""
-    earlier, later = division.earlier, division.later
-    size = int(max(earlier.pairs.max(), later.pairs.max())) + 1
-    depth, taught = int(later.positions.max()) + 1, dict(surfaces_of(earlier))
-    parts = [
-        (distinct(pages_of(earlier, taught[name], size)), distinct(pages_of(later, pages, size)))
-        for name, pages in surfaces_of(later)
-        if name in taught
-    ]
-    if not parts:
-        raise InputError(
-            f"No surface of the held-out searches ({division.how}) is among the others. Give "
-            "--test a log of the same surfaces."
-        )
-
-    def fit(name: str, chances: Callable[[Pages, Pages], Iterator[Floats]]) -> Fit:
-        with track(f"Fitting {name}"):
-            each = [[surprise_at(new, c, depth) for c in chances(old, new)] for old, new in parts]
-        plain, conditional = (reduce(add, surprises) for surprises in zip(*each, strict=True))
-        assert isinstance(plain, Surprise)
-        return Fit(name, plain.perplexity, conditional.perplexity, plain.by_position.tolist())
-
-    def by_model(name: str) -> Callable[[Pages, Pages], Iterator[Floats]]:
-        def chances(old: Pages, new: Pages) -> Iterator[Floats]:
-            model = find_click_model(name)(old)
-            for conditional in (False, True):
-                yield model.attraction[new.pairs] * model.looks(new, conditional=conditional)
-
-        return chances
-
-    return (*(fit(name, by_model(name)) for name in models), fit(POSITION_ALONE, _by_position))
-
-
-def _by_position(old: Pages, new: Pages) -> Iterator[Floats]:
-    counts = old.row_counts
-    rates = smoothed(
-        np.bincount(old.positions, counts * old.clicked), np.bincount(old.positions, counts)
-    )
-    yield from [rates.take(new.positions, mode="clip")] * 2
+def _by_curve(log: ClickLog, propensities: Propensities) -> pl.DataFrame:
+    exposure = propensities.exposure(log)
+    return judge(log, exposure.chances, exposure.errors[exposure.slots], None)
 
 
 def _by_model(log: ClickLog, name: str) -> tuple[pl.DataFrame, Floats]:
     """Judgments from the whole log, and the mean examination on its busiest surface."""
-    looks, satisfaction, curves = np.empty(log.shown.rows), None, []
-    for _, members in surfaces_of(log):
-        rows, pages = (
-            rows_of(log.shown.offsets, members),
-            pages_of(log, members, int(log.pairs.max()) + 1),
-        )
+    looks, satisfaction = np.empty(log.shown.rows), None
+    depth = int(log.positions.max()) + 1
+    seen, views = np.zeros(depth), np.zeros(depth)
+    for place, members in enumerate(log.surfaces.values()):
         with track(f"Fitting {name} on the whole log"):
-            model = find_click_model(name)(distinct(pages))
-        looks[rows] = model.looks(pages, conditional=True)
-        if model.satisfaction is not None:
-            satisfaction = np.empty(log.shown.rows) if satisfaction is None else satisfaction
-            satisfaction[rows] = model.satisfaction[pages.pairs]
-        with np.errstate(invalid="ignore"):
-            seen = np.bincount(pages.positions, model.looks(pages, conditional=False))
-            curves.append(seen / np.bincount(pages.positions))
-    top = curves[0][~np.isnan(curves[0])][0]
-    return judge(log, looks, np.zeros(len(looks)), satisfaction), curves[0] / top
+            model = find_click_model(name)(distinct(pages_of(log, members)))
+        for some in np.array_split(members, -(-len(members) // _PAGES_AT_ONCE)):
+            rows, pages = rows_of(log.shown.offsets, some), pages_of(log, some)
+            looks[rows] = model.looks(pages, conditional=True)
+            if model.satisfaction is not None:
+                satisfaction = np.empty(log.shown.rows) if satisfaction is None else satisfaction
+                satisfaction[rows] = model.satisfaction[pages.pairs]
+            if place == 0:
+                seen += np.bincount(pages.positions, model.looks(pages, conditional=False), depth)
+                views += np.bincount(pages.positions, minlength=depth)
+    shown = np.flatnonzero(views)
+    with np.errstate(invalid="ignore"):
+        curve = (seen / views)[: shown[-1] + 1]
+    return judge(log, looks, None, satisfaction), curve / curve[shown[0]]
 
 
 def _headline(examination: Floats, model: str) -> str:
     top, *below = np.flatnonzero(~np.isnan(examination))[:10]
+    if not below:
+        return f"The busiest surface shows one position, so {model} has no curve for it."
     text = (
         f"By {model}, position {below[0] + 1} gets {examination[below[0]]:.0%} of the looks that "
         f"position {top + 1} gets"

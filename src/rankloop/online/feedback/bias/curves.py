@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from rankloop.core.arrays import Floats, Ints
-from rankloop.core.data import rows_of
+from rankloop.core.arrays import Floats, Ints, Mask
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
-from rankloop.online.feedback.log import GROUPS, ClickLog, surfaces_of
+from rankloop.online.feedback.log import GROUPS, ClickLog
+from rankloop.online.feedback.models.pages import Codes
 
 REMEDY = (
     "Log an interleaving experiment, whose coin flips move items, or give --propensities: a list "
@@ -54,7 +55,9 @@ class Curve:
 class Exposure:
     """For each row of a log, how often it is looked at, and how uncertain that is."""
 
-    chances: Floats
+    slots: Codes
+    """For each row, its surface and position as a place in the next three."""
+    examination: Floats
     """NaN for pinned items, and where the curve is not known."""
     errors: Floats
     bands: Ints
@@ -63,6 +66,10 @@ class Exposure:
     loose_errors: Floats
     """By band, for given curves, whose errors may be related in any way."""
 
+    @cached_property
+    def chances(self) -> Floats:
+        return self.examination[self.slots]
+
 
 @dataclass(frozen=True)
 class Propensities:
@@ -70,30 +77,36 @@ class Propensities:
     source: Literal["measured", "given", "none"]
 
     def exposure(self, log: ClickLog) -> Exposure:
-        chances, errors = np.full(log.shown.rows, np.nan), np.zeros(log.shown.rows)
-        bands, influences, loose = np.zeros(log.shown.rows, np.int64), [], [np.zeros(1)]
-        for surface, pages in surfaces_of(log):
-            curve = next((c for c in self.curves if c.surface in (surface, None)), None)
-            if curve is None or not len(curve.examination):
+        depth, starts = int(log.positions.max()) + 1, np.empty(log.searches, np.int32)
+        size = 1 + depth * len(log.surfaces)
+        chances, errors, bands = np.full(size, np.nan), np.zeros(size), np.zeros(size, np.int64)
+        influences, loose = [], [np.zeros(1)]
+        for start, (surface, pages) in zip(
+            range(1, size, depth), log.surfaces.items(), strict=True
+        ):
+            starts[pages] = start
+            if (curve := self._of(surface)) is None:
                 continue
-            rows = rows_of(log.shown.offsets, pages)
-            rows = rows[(log.positions[rows] < len(curve.examination)) & ~log.pinned[rows]]
-            places = log.positions[rows]
-            chances[rows], errors[rows] = curve.examination[places], curve.errors[places]
+            places = np.arange(min(len(curve.examination), depth))
+            slots = start + places
+            chances[slots], errors[slots] = curve.examination[places], curve.errors[places]
             if curve.bands is not None and curve.influence is not None:
-                bands[rows] = sum(map(len, loose)) + curve.bands[places]
+                bands[slots] = sum(map(len, loose)) + curve.bands[places]
                 influences.append(curve.influence)
                 loose.append(np.zeros(curve.influence.shape[1]))
             elif curve.errors.any():
-                bands[rows] = sum(map(len, loose)) + places
+                bands[slots] = sum(map(len, loose)) + places
                 influences.append(np.zeros((GROUPS, len(curve.errors))))
                 loose.append(curve.errors)
+        of_rows = log.by_row(starts)
+        of_rows += log.positions
+        of_rows[log.pinned] = 0
         influence = np.hstack([np.zeros((GROUPS, 1)), *influences])
-        return Exposure(chances, errors, bands, influence, np.concatenate(loose))
+        return Exposure(of_rows, chances, errors, bands, influence, np.concatenate(loose))
 
     def cover(self, log: ClickLog) -> bool:
         """Whether most of the log's clicks can be corrected."""
-        is_known = ~np.isnan(self.exposure(log).chances[log.clicked & ~log.pinned])
+        is_known = self._of_clicks(log)[1]
         return bool(is_known.any() and (self.source != "measured" or is_known.mean() >= 0.5))
 
     def require(self, log: ClickLog, where: str = "") -> None:
@@ -115,10 +128,11 @@ class Propensities:
         """Warnings about the clicks that cannot be corrected, and so are not used."""
         if self.source == "none":
             yield "Clicks are not corrected for position, so they favour the order that was shown."
-        lost = np.isnan(self.exposure(log).chances) & log.clicked & ~log.pinned
-        for surface, pages in surfaces_of(log) if lost.any() else ():
-            curve = next((c for c in self.curves if c.surface in (surface, None)), None)
-            if count := int(lost[rows_of(log.shown.offsets, pages)].sum()):
+        rows, is_known = self._of_clicks(log)
+        lost = np.diff(np.searchsorted(rows[~is_known], log.shown.offsets))
+        for surface, pages in log.surfaces.items():
+            if count := int(lost[pages].sum()):
+                curve = self._of(surface)
                 depth = 0 if curve is None else len(curve.examination)
                 place = f"below position {depth}" if depth else "at any position"
                 yield (
@@ -135,3 +149,11 @@ class Propensities:
                 more = ", ..." if len(curve.examination) > 10 else ""
                 yield f"Examination by position{of}, as {self.source}: {values}{more}."
                 yield from [curve.remark] if curve.remark else ()
+
+    def _of(self, surface: str) -> Curve | None:
+        return next((curve for curve in self.curves if curve.surface in (surface, None)), None)
+
+    def _of_clicks(self, log: ClickLog) -> tuple[Ints, Mask]:
+        """The rows of the clicks on ranked items, and whether each can be corrected."""
+        rows, exposure = np.flatnonzero(log.clicked & ~log.pinned), self.exposure(log)
+        return rows, ~np.isnan(exposure.examination[exposure.slots[rows]])

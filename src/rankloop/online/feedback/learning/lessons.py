@@ -32,7 +32,7 @@ def lessons_of(log: ClickLog, propensities: Propensities, seed: int) -> Pool | N
     keys = scrambled(log.pairs[rows].astype(np.uint64) << np.uint64(8) | surfaces, 0)
     keys = scrambled(keys + hash_rows(log.shown.features)[rows], 1)
     item = np.unique(keys, return_inverse=True)[1]
-    earned = np.bincount(item, log.tamed_rewards[rows])
+    earned = np.bincount(item, log.tamed_rewards(rows))
     gains = (earned / np.maximum(np.bincount(item, chances[rows]), _FEWEST_LOOKS))[item]
 
     lowest = np.minimum.reduceat(gains, starts)

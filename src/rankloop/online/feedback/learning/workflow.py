@@ -10,6 +10,7 @@ from rankloop.core.progress import track
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
+from rankloop.online.feedback.bias.stopping import stop_at_a_click
 from rankloop.online.feedback.learning.lessons import lessons_of
 from rankloop.online.feedback.learning.result import ClickTraining
 from rankloop.online.feedback.log import ClickLog, Division, hold_out, take_pages
@@ -49,6 +50,7 @@ def train_on_log(
         log = _apart_from(log, test, warnings)
     of_all = given or measure_propensities(log)
     of_all.require(log)
+    users_stop = stop_at_a_click(log) or (test is not None and stop_at_a_click(test))
     division = hold_out(log, seed) if test is None else Division(log, _like(test, log), test.name)
     earlier, later, propensities = division.earlier, division.later, of_all
     if given is None and test is None:
@@ -70,6 +72,7 @@ def train_on_log(
             pairs,
             movable=later.described,
             metrics=metrics,
+            users_stop=users_stop,
             by=by,
         )
 

@@ -11,7 +11,7 @@ from rankloop.core.arrays import Floats, Mask
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
-from rankloop.online.feedback.bias.stopping import STOPPING, stop_at_a_click
+from rankloop.online.feedback.bias.stopping import STOPPING
 from rankloop.online.feedback.log import ClickLog
 from rankloop.online.feedback.offline.estimator import Estimator, Tally
 from rankloop.online.feedback.offline.metrics import ClickMetric, without_clicks_by_default
@@ -23,6 +23,10 @@ from rankloop.ranking.evaluation.slices import by_column
 
 _FEWEST_CLICKED_PAGES, _FEWEST_FOR_A_VERDICT = 10, 100
 """A small log may lack the rare, heavy clicks far down, and then understates its own error."""
+_UNSOUND = (
+    f"{STOPPING} The estimates and their intervals do not hold for them: a better order brings "
+    "earlier clicks rather than more. Compare the rankers by interleaving."
+)
 _INTERVALS = {
     "measured": "Intervals go by user, and include the error of the examination curve.",
     "given": "Intervals go by user, and take the given curve as exact unless it came with bounds.",
@@ -38,6 +42,7 @@ def compare_orders(
     *,
     movable: Mask,
     metrics: list[ClickMetric],
+    users_stop: bool,
     by: Sequence[str] = (),
     flattered: Collection[str] = (),
 ) -> OfflineEstimate:
@@ -50,8 +55,8 @@ def compare_orders(
             f"estimate needs {_FEWEST_CLICKED_PAGES}. Give a longer log."
         )
     warnings = [*propensities.gaps(log)]
-    if propensities.source != "none" and stop_at_a_click(log):
-        metrics, warnings = without_clicks_by_default(metrics), [STOPPING, *warnings]
+    if users_stop := users_stop and propensities.source != "none":
+        metrics, warnings = without_clicks_by_default(metrics), [_UNSOUND, *warnings]
     if clicked < _FEWEST_FOR_A_VERDICT:
         warnings.append(
             f"Only {clicked} of the searches measured on have a click. That is too few for a "
@@ -65,7 +70,7 @@ def compare_orders(
         systems, tests = _measure(estimator, tallies, pairs, chosen, wanted)
         if len(np.unique(estimator.pages[chosen[estimator.pages]])) < _FEWEST_FOR_A_VERDICT:
             tests = [replace(test, p_value=1.0) for test in tests]
-        is_fair = [not {test.control, test.treatment} & {*flattered} for test in tests]
+        is_fair = [not (users_stop or {t.control, t.treatment} & {*flattered}) for t in tests]
         marked = zip(tests, is_fair, strict=True)
         return systems, [t if fair else replace(t, decision="invalid") for t, fair in marked]
 
@@ -94,6 +99,7 @@ def compare_orders(
         per_query=_per_search(log, estimator, tallies),
         propensities=propensities.source,
         curves=() if propensities.source == "none" else propensities.curves,
+        users_stop=users_stop,
         weighed=not np.isin(log.rewards, (0, 1)).all(),
         warnings=tuple(warnings),
         notes=(

@@ -108,9 +108,8 @@ class Estimator:
         own = np.bincount(groups, earned - value * sizes, GROUPS)
         slopes = tally.through_place - tally.earned + tally.metric.is_share * value * self._gains
         exposure = self._exposure
-        slope = np.bincount(
-            exposure.bands[self.rows], slopes * chosen[self.pages], len(exposure.loose_errors)
-        )
+        bands = exposure.bands[exposure.slots[self.rows]]
+        slope = np.bincount(bands, slopes * chosen[self.pages], len(exposure.loose_errors))
         return Figure(
             float(value),
             (own + exposure.influence @ slope) / sizes.sum(),

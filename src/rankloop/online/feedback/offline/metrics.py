@@ -48,6 +48,6 @@ def _parse(name: str) -> ClickMetric:
     if metric.kind != "ndcg" or not isinstance(metric.cut, int | None):
         raise InputError(
             f"{name} cannot be corrected for position. On a click log, choose from clicks, "
-            "ndcg[@k] and dcg[@k]. To read it as a plain table, give --ignore position."
+            "ndcg[@k] and dcg[@k]."
         )
     return ClickMetric(metric.name[not is_share :], metric.cut, is_share)

@@ -27,6 +27,8 @@ class OfflineEstimate(Evaluation):
     curves: tuple[Curve, ...]
     weighed: bool
     """Whether the metric `clicks` is of rewards that differ."""
+    users_stop: bool
+    """Whether users stop at a click, which makes every comparison invalid."""
 
     def summary(self) -> list[Part]:
         return [*self.verdict(), *self.tables(), *self.footnotes()]
@@ -67,7 +69,9 @@ class OfflineEstimate(Evaluation):
         means = {system.name: system.metrics[test.metric].mean for system in self.systems}
         new, old = (f"the {n}" if n == LOGGED_ORDER else n for n in (test.treatment, test.control))
         if test.decision == "invalid":
-            return f"No verdict between {new} and {old}: a model learnt from these very clicks."
+            why = "a model learnt from these very clicks"
+            why = "these users do not click as the estimate assumes" if self.users_stop else why
+            return f"No verdict between {new} and {old}: {why}."
         words = {"treatment": "would do better than", "control": "would do worse than"}
         earned = "of value" if self.weighed else "clicks"
         unit = f"{earned} a search" if test.metric == CLICKS else test.metric

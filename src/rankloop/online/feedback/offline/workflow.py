@@ -11,6 +11,7 @@ from rankloop.core.progress import track
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.measuring import measure_propensities
+from rankloop.online.feedback.bias.stopping import stop_at_a_click
 from rankloop.online.feedback.log import ClickLog
 from rankloop.online.feedback.offline.comparing import compare_orders
 from rankloop.online.feedback.offline.memory import learnt_from
@@ -57,6 +58,7 @@ def estimate_offline(
         [(control, name) for name in scores if name != control],
         movable=movable & is_new[log.page_of],
         metrics=metrics,
+        users_stop=stop_at_a_click(log),
         by=by,
         flattered=flattered,
     )

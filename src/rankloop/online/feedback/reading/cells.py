@@ -20,7 +20,7 @@ def ids_of(column: pl.Series) -> pl.Series:
 def positions_of(batch: Loaded, name: str) -> pl.Series:
     """Null where blank."""
     numbers = numbers_of(batch, name).fill_nan(None)
-    wrong = ~numbers.is_between(0, DEEPEST) | (numbers % 1 != 0)
+    wrong = ~numbers.is_between(0, DEEPEST) | (numbers != numbers.floor())
     refuse_cells(batch, name, wrong, f"a whole number from 0 to {DEEPEST:,}")
     return numbers.cast(pl.Int64)
 

@@ -3,20 +3,25 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from rankloop.core.data import RankingData, query_of_rows
+from rankloop.core.data import Origin
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.words import counted
 from rankloop.online.events.kinds import CLICKS
 from rankloop.online.events.roles import USUAL_NAMES
-from rankloop.online.feedback.reading.assembly import Showings
-from rankloop.online.feedback.reading.cells import ids_of, positions_of, refuse_cells, times_of
+from rankloop.online.feedback.reading.assembly import Showings, featureless
 from rankloop.online.feedback.reading.request import Request, click_columns
-from rankloop.readers.cells import numbers_of
+from rankloop.online.feedback.reading.room import require_room
+from rankloop.online.feedback.reading.scanning import scan
 from rankloop.readers.columns import USER_NAMES, find_column, named, plain
 from rankloop.readers.judgments import read
-from rankloop.readers.loaded import Loaded
+from rankloop.readers.roles import Request as TableRequest
+from rankloop.readers.roles import assign_roles
+from rankloop.readers.sizes import estimate_rows
 from rankloop.readers.tables import Source, name_of
 
 # For each role, the names of its column. The first that the table has is taken.
@@ -30,6 +35,7 @@ _NAMES = {
     "page": ("page_number", "offset", "page"),
     "pinned": ("pinned", "is_pinned"),
 }
+_TITLES = {"doc": "document", "label": "clicks"}
 _OF_PAGES = ("query", "user", "surface")
 _OF_THE_OLD_RANKER = re.compile(
     r"team|variant|arm|ranker|model(version)?|experiment|stage|propensity|slot|pos"
@@ -52,24 +58,40 @@ def read_flat(sources: Sequence[Source], names: Sequence[str], request: Request)
     reasons |= dict.fromkeys(weights, "it is part of the reward")
     ranked_by = [column for score in request.scores for column in named(names, score)]
     silent = [*roles.values(), *ranked_by]
-    table = read(
-        sources,
-        query=next(roles[role] for role in ("search", "query", "user") if role in roles),
-        doc=request.columns.get("doc"),
-        labels="unused",
-        ignore=[*request.ignore, *reasons, *silent],
-        keep=[*roles.values(), *weights, *request.scores, *request.by],
-        use=request.use,
-    )
+    choices: dict[str, Any] = {
+        "query": next(roles[role] for role in ("search", "query", "user") if role in roles),
+        "doc": request.columns.get("doc"),
+        "labels": "unused",
+        "ignore": [*request.ignore, *reasons, *silent],
+        "keep": [*request.scores, *request.by],
+        "use": request.use,
+    }
+    rest = assign_roles(names, TableRequest(**choices), name)
+    roles |= {} if rest.doc is None else {"doc": rest.doc}
+    if len(sources) > 1:
+        name += f" and {counted(len(sources) - 1, 'more table')}"
+
+    def check_room(runs_a_row: float) -> None:
+        rows, features = sum(map(estimate_rows, sources)), len(rest.features) + len(rest.kept)
+        require_room(name, request, rows, runs=int(rows * runs_a_row), features=features)
+
+    found = scan(sources, name, roles, weights, check_room)
+    rows, others = found.rows, assign_roles(found.columns, TableRequest(**choices), name)
+    if others.features or others.kept or request.use:
+        table = read(sources, **choices)
+        rows = rows.with_columns(row=np.argsort(table.input_rows, kind="stable"))
+    else:
+        for column in request.ignore:
+            find_column(found.columns, (), given=column, flag="--ignore", source=name)
+        origin = Origin(name, left_out=others.left_out, notes=tuple(found.notes))
+        table = featureless(len(rows), origin)
     left_out = {n: reasons.get(n, why) for n, why in table.origin.left_out.items()}
     left_out = {column: why for column, why in left_out.items() if column not in silent}
-    cells = Loaded(pl.DataFrame(table.kept), name, places=table.input_rows + 1, unit="data row")
-    used = {**roles, "document": table.origin.doc}
-    used["clicks"] = used.pop("label")
     return Showings(
-        _rows(table, cells, roles, weights),
+        _with_pages(found.runs, roles),
+        rows,
         replace(table, origin=replace(table.origin, left_out=left_out)),
-        ", ".join(f"{role} = {column}" for role, column in used.items() if column),
+        ", ".join(f"{_TITLES.get(role, role)} = {column}" for role, column in roles.items()),
         is_flat=True,
     )
 
@@ -117,57 +139,23 @@ def _weights(
     return weights
 
 
-def _rows(
-    table: RankingData, cells: Loaded, roles: Mapping[str, str], weights: Mapping[str, float]
-) -> pl.DataFrame:
-    def amounts(column: str) -> pl.Series:
-        numbers = numbers_of(cells, column).fill_nan(None).fill_null(0)
-        wrong = (numbers < 0) | numbers.is_infinite()
-        refuse_cells(cells, column, wrong, "a number from 0")
-        return numbers
-
-    clicks = amounts(roles["label"])
-    refuse_cells(cells, roles["label"], clicks % 1 != 0, "0 or 1 for one showing of an item")
-    if "search" not in roles and "user" not in roles:
-        need = "0 or 1: with no column of searches (--search), these look like totals"
-        refuse_cells(cells, roles["label"], clicks > 1, need)
-    reward = (clicks > 0).cast(pl.Float64) * (weights.get(roles["label"], 0) if weights else 1)
-    for column in weights.keys() - {roles["label"]}:
-        reward += amounts(column) * weights[column]
-    columns = {
-        "search": table.query_ids.gather(query_of_rows(table.offsets)),
-        "position": positions_of(cells, roles["position"]),
-        "clicked": (clicks > 0) | (reward > 0),
-        "reward": reward,
-    }
-    columns |= {role: ids_of(cells.frame[roles[role]]) for role in _OF_PAGES if role in roles}
-    if table.doc_ids is not None:
-        columns["doc"] = table.doc_ids
-    if "time" in roles:
-        columns["time"] = times_of(cells, roles["time"])
-    if "pinned" in roles:
-        columns["pinned"] = amounts(roles["pinned"]) > 0
-    if "page" in roles and cells.frame[roles["page"]].dtype.is_numeric():
-        columns["offset"] = cells.frame[roles["page"]].fill_null(strategy="min")
-    return _with_pages(pl.DataFrame(columns), roles)
-
-
-def _with_pages(rows: pl.DataFrame, roles: Mapping[str, str]) -> pl.DataFrame:
+def _with_pages(runs: pl.DataFrame, roles: Mapping[str, str]) -> pl.DataFrame:
     """A search id may be a number that recurs, so a page is known by all that describes it."""
     key = ["search", *(role for role in _OF_PAGES if role in roles)]
     if "search" in roles:
         # What was joined from a table of clicks is blank on the other rows.
-        gaps = [role for role in key if rows[role].has_nulls()]
-        rows = rows.with_columns(pl.col(g).fill_null(pl.col(g).max().over("search")) for g in gaps)
+        gaps = [role for role in key if runs[role].has_nulls()]
+        runs = runs.with_columns(pl.col(g).fill_null(pl.col(g).max().over("search")) for g in gaps)
     elif "time" in roles:
         key.append("time")
-    pages = rows.select(pl.struct(key).hash()).to_series()
-    if "offset" in rows.columns:
-        parts = rows.select(pl.struct(*key, "offset").hash()).to_series()
+    pages = runs.select(pl.struct(key).hash()).to_series()
+    if "page" in roles and runs["page"].dtype.is_numeric():
+        runs = runs.with_columns(pl.col("page").fill_null(strategy="min"))
+        parts = runs.select(pl.struct(*key, "page").hash()).to_series()
         # A column that differs from row to row counts a book's pages, or the like.
-        if 2 * parts.n_unique() <= len(rows):
-            pages, rows = parts, rows.with_columns(later=pl.col("offset") > pl.col("offset").min())
-    is_search_id = "query" in roles and pages.n_unique() == rows["query"].n_unique()
-    if is_search_id and "search" not in roles and "doc" not in rows.columns:
-        rows = rows.drop("query")
-    return rows.with_columns(page=pages)
+        if 2 * parts.n_unique() <= runs["size"].sum():
+            pages, runs = parts, runs.with_columns(later=pl.col("page") > pl.col("page").min())
+    is_unnamed = "query" in roles and not {"search", "doc"} & roles.keys()
+    if is_unnamed and pages.n_unique() == runs["query"].n_unique():
+        runs = runs.drop("query")
+    return runs.with_columns(page=pages)

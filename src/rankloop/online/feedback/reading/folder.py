@@ -14,9 +14,10 @@ from rankloop.online.events import EventFolder
 from rankloop.online.events.database import scratch_database
 from rankloop.online.events.folder_log import FolderLog
 from rankloop.online.events.kinds import weights_of
-from rankloop.online.feedback.reading.assembly import Showings
+from rankloop.online.feedback.reading.assembly import Showings, in_runs
 from rankloop.online.feedback.reading.engagement import engage
 from rankloop.online.feedback.reading.request import Request
+from rankloop.online.feedback.reading.room import require_room
 from rankloop.readers import categories
 from rankloop.readers.columns import named, why_not_a_feature
 
@@ -32,6 +33,9 @@ def read_folders(folders: Sequence[EventFolder], request: Request) -> Showings:
                 f"{log.name} is an event folder, and {flags[0]} names a table's column. "
                 "Leave it out."
             )
+        size = db.frame("SELECT sum(len(items))::BIGINT, max(len(feature_names)) FROM searches")
+        shown, widest = size.fill_null(0).row(0)
+        require_room(log.name, request, shown, features=2 * widest, of_events=True)
         db.run("CREATE VIEW pages AS FROM shown")
         credited = list(weights_of(log.kinds, request.value, strict=True))
         columns = f"{_PAGE.format(time='shown')}, items[place] AS doc"
@@ -68,7 +72,7 @@ def read_folders(folders: Sequence[EventFolder], request: Request) -> Showings:
         pinned=pl.col("pins").list.contains(pl.col("doc")).fill_null(False), described=described
     )
     rows, remarks = engage(rows.drop("pins"), acts, log.kinds, request.value)
-    return Showings(rows, table, "an event folder", [*notes, *remarks])
+    return Showings(*in_runs(rows), table, "an event folder", [*notes, *remarks])
 
 
 def _once_each(pages: pl.DataFrame) -> pl.DataFrame:

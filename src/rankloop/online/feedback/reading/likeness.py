@@ -7,8 +7,9 @@ showings are alike only if the ranker knew the same about them.
 import numpy as np
 import polars as pl
 
-from rankloop.core.arrays import Block, Floats, Ints
-from rankloop.online.feedback.log import ClickLog
+from rankloop.core.arrays import Block, Floats, Ints, Mask
+from rankloop.online.feedback.log import ClickLog, codes_of
+from rankloop.online.feedback.models.pages import Codes
 from rankloop.ranking.model.hashing import Hashes, hash_rows, scrambled
 
 _FEWEST_REPEATS = 3
@@ -18,8 +19,15 @@ _BAND_WIDTH = 0.25
 """In standard deviations of the movement that the features explain."""
 
 
-def find_likeness(log: ClickLog) -> tuple[Hashes, list[str]]:
-    has_query = log.pages["query"].is_not_null().to_numpy()[log.page_of]
+def find_likeness(log: ClickLog) -> tuple[Codes, list[str]]:
+    has_query = log.by_row(log.pages["query"].is_not_null().to_numpy())
+    if not (log.shown.schema.names or log.standing.any()):
+        return np.where(has_query, log.pairs + 1, 0), []
+    hashes, notes = _hashes(log, has_query)
+    return codes_of(hashes), notes
+
+
+def _hashes(log: ClickLog, has_query: Mask) -> tuple[Hashes, list[str]]:
     items = scrambled(log.pairs.astype(np.uint64), 0) + log.standing
     if not log.shown.schema.names:
         return np.where(has_query | (log.standing != 0), items, 0), []

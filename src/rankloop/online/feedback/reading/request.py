@@ -24,6 +24,8 @@ class Request:
     by: Sequence[str] = ()
     scores: Sequence[str] = ()
     """Columns to rank by, which are kept and are no features."""
+    is_for_ranking: bool = False
+    """Training and estimating take more memory than measuring clicks does."""
 
 
 def is_ubi_export(names: Sequence[str]) -> bool:

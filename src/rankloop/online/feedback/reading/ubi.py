@@ -3,21 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
-from rankloop.core.data import Origin, RankingData
+from rankloop.core.data import Origin
 from rankloop.core.errors import InputError
-from rankloop.core.schema import Schema
 from rankloop.online.events import repairs
 from rankloop.online.events.database import among, scratch_database
 from rankloop.online.events.kinds import IMPRESSIONS, click_codes, codes_of, weights_of
 from rankloop.online.events.labels import Labels
-from rankloop.online.feedback.reading.assembly import Showings
+from rankloop.online.feedback.reading.assembly import Showings, featureless, in_runs
 from rankloop.online.feedback.reading.cells import ids_of, positions_of, times_of
 from rankloop.online.feedback.reading.engagement import engage
 from rankloop.online.feedback.reading.request import UBI_RESULTS, Request
+from rankloop.online.feedback.reading.room import require_room
 from rankloop.readers.loaded import Loaded
+from rankloop.readers.sizes import estimate_rows
 from rankloop.readers.tables import Source, name_of, read_batches
 
 _FIELDS = {
@@ -31,10 +31,16 @@ _FIELDS = {
     "position": "event_attributes.position.ordinal",
     "time": "timestamp",
 }
+# Where version 1.0 of the schema puts a field.
+_FORMERLY = {
+    "user_id": "event_attributes.user_id",
+    "event_attributes.position.ordinal": "event_attributes.position.ordinal.index",
+}
 
 
 def read_ubi(sources: Sequence[Source], request: Request) -> Showings:
     name, labels = " and ".join(map(name_of, sources)), Labels("kinds of event")
+    require_room(name, request, sum(map(estimate_rows, sources)), of_events=True)
     fields = _FIELDS | dict(request.columns) | {f"by {by}": by for by in request.by}
     records = pl.concat(
         _records(batch, fields, labels)
@@ -56,25 +62,19 @@ def read_ubi(sources: Sequence[Source], request: Request) -> Showings:
     rows = rows.sort("time", "search", "position").with_columns(page=pl.col("search"))
     acts, notes = _acts(records, kinds, request)
     rows, remarks = engage(rows, acts, kinds, request.value)
-    table = RankingData(
-        features=np.empty((len(rows), 0), np.float32),
-        schema=Schema(()),
-        labels=None,
-        offsets=np.array([0, len(rows)]),
-        query_ids=pl.Series([name]),
-        doc_ids=None,
-        input_rows=np.arange(len(rows)),
-        kept={by: rows[f"by {by}"] for by in request.by},
-        origin=Origin(name),
-    )
+    kept = {by: rows[f"by {by}"] for by in request.by}
+    table = replace(featureless(len(rows), Origin(name)), kept=kept)
     used = [role for role in ("search", "query", "surface", "doc") if rows[role].count()]
     roles = ", ".join(f"{role} = {fields[role]}" for role in used)
-    return Showings(rows, table, f"a UBI export, with {roles}", [*notes, *remarks])
+    return Showings(*in_runs(rows), table, f"a UBI export, with {roles}", [*notes, *remarks])
 
 
 def _records(batch: Loaded, fields: Mapping[str, str], labels: Labels) -> pl.DataFrame:
     found = {column.name.removeprefix("_source."): column for column in batch.frame}
     blank = pl.repeat(None, batch.frame.height, dtype=pl.String, eager=True)
+    for name, former in _FORMERLY.items():
+        if former in found:
+            found[name] = ids_of(found.get(name, blank)).fill_null(ids_of(found[former]))
     cells = pl.DataFrame({name: found.get(name, blank) for name in fields.values()})
     batch = replace(batch, frame=cells)
     columns = {role: ids_of(cells[name]) for role, name in fields.items()}

@@ -16,6 +16,7 @@ from rankloop.online.feedback.reading.assembly import Showings, assemble
 from rankloop.online.feedback.reading.flat import read_flat
 from rankloop.online.feedback.reading.folder import read_folders
 from rankloop.online.feedback.reading.request import Request, is_ubi_export
+from rankloop.online.feedback.reading.room import require_room
 from rankloop.online.feedback.reading.ubi import read_ubi
 from rankloop.readers.joining import keys_of, no_match, read_described
 from rankloop.readers.tables import Source, first_columns, name_of, sources_of
@@ -27,14 +28,15 @@ def read_clicks(log: Logs, request: Request) -> ClickLog:
     if isinstance(log, RankingData):
         raise InputError(
             f"{log.origin.name} was read as a table of judgments, which drops the positions of "
-            "its clicks. Pass the table or its path itself."
+            "its clicks. Pass the table or its path itself or, to take the clicks as judgments, "
+            'read it with ignore=["position"].'
         )
     if any(weight < 0 for weight in request.value.values()):
         raise InputError("--value has a weight below 0. Leave that kind of event out.")
     sources = sources_of(log)
     own = request if request.features is None else replace(request, ignore=(), use=())
     with track("Reading the click log"):
-        found = assemble(_showings(sources, own), own.use)
+        found = assemble(_showings(sources, own), own)
     return found if request.features is None else _joined(found, request.features, request)
 
 
@@ -59,8 +61,9 @@ def _joined(log: ClickLog, features: Source, request: Request) -> ClickLog:
         ignore=request.ignore,
         use=request.use,
     )
-    queries = log.pages["query"].fill_null(log.shown.query_ids)
-    wanted = pl.DataFrame({"query": queries.gather(log.page_of), "doc": log.shown.doc_ids})
+    require_room(log.name, request, log.shown.rows, features=len(table.schema.names))
+    queries = log.pages["query"].fill_null(log.shown.query_ids).gather(log.page_of)
+    wanted = pl.DataFrame({"query": queries, "doc": log.pair_names["doc_id"].gather(log.pairs)})
     offered = keys_of(table)
     rows = wanted.join(offered, on=["query", "doc"], how="left", maintain_order="left")["row"]
     if not rows.count():
