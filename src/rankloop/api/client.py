@@ -49,7 +49,7 @@ class Client:
         token = token or os.environ.get("RANKLOOP_TOKEN")
         headers = {"content-type": "application/json"}
         headers |= {"authorization": f"Bearer {token}"} if token else {}
-        self.url = url
+        self.url = url = url if "://" in url else f"http://{url}"
         try:
             self._http = httpx.Client(
                 base_url=url, headers=headers, timeout=timeout, trust_env=False

@@ -38,9 +38,10 @@ def suggest(
 def opened(model: Any) -> SessionModel:
     found = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(found, SessionModel):
+        name = model if isinstance(model, str | os.PathLike) else "That"
         raise InputError(
-            f"{getattr(found, 'ranker', 'That')} is not a session model, and cannot read queries "
-            "and titles. Train one on a log with session_id, query, title and clicked."
+            f"{name} is not a session model, and cannot read queries and titles. "
+            "Train one on a log with session_id, query, title and clicked."
         )
     return found
 
