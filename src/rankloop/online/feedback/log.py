@@ -81,13 +81,15 @@ class ClickLog:
     def page_of(self) -> Ints:
         return query_of_rows(self.shown.offsets)
 
+    @property
+    def top_docs(self) -> pl.Series:
+        return self.pair_names["doc_id"].gather(self.pairs[self.shown.offsets[:-1]])
+
     @cached_property
     def marks(self) -> Hashes:
         """What a page is known by in another log. Models store these, so they must not change."""
-        assert self.shown.doc_ids is not None
-        top = self.shown.doc_ids.gather(self.shown.offsets[:-1]).cast(pl.String)
         time = pl.col("time").cast(pl.Int64, strict=False)
-        facts = [pl.lit(self.shown.query_ids), pl.col("query"), time, pl.lit(top)]
+        facts = [pl.lit(self.shown.query_ids), pl.col("query"), time, pl.lit(self.top_docs)]
         texts = self.pages.select(pl.concat_str(facts, separator="\n", ignore_nulls=True))
         parts = texts.iter_slices(_MARKS_AT_ONCE)
         return np.concatenate([hash_ids(part.to_series().to_list()) for part in parts])
@@ -136,7 +138,8 @@ def newest_pages(log: ClickLog, seed: int) -> tuple[Mask, str]:
         raise InputError(f"{log.name} has one search, so none can be held out. Give a longer log.")
     times = log.pages["time"].fill_null(-np.inf).to_numpy()
     is_timed = times.min() < times.max()
-    order = times if is_timed else scrambled(log.marks, seed)
+    names = pl.struct(search=log.shown.query_ids, query="query", top=log.top_docs)
+    order = times if is_timed else scrambled(log.pages.select(names.hash())[:, 0].to_numpy(), seed)
     values, counts = np.unique(order, return_counts=True)
     gaps = np.abs(np.cumsum(counts)[:-1] - (1 - _HELD_OUT) * log.searches)
     is_later = order > values[gaps.argmin()] if len(gaps) else np.arange(log.searches) > 0

@@ -15,6 +15,7 @@ from rankloop.online.experiments.checks import robot_limit
 from rankloop.online.experiments.counted import Counted
 from rankloop.online.feedback.log import GROUPS, ClickLog
 from rankloop.online.feedback.models.pages import Codes
+from rankloop.online.feedback.reading.codebook import as_category
 from rankloop.online.feedback.reading.layout import (
     Layout,
     bounds,
@@ -143,9 +144,7 @@ def _with_documents(rows: pl.DataFrame, table: RankingData) -> pl.DataFrame:
         hashes = pl.Series(hash_rows(table.features)).cast(pl.String)
         hashes = hashes.gather(rows["row"]) if "row" in rows.columns else hashes
         docs = docs.cast(pl.String).zip_with(docs.is_not_null(), hashes)
-    if docs.dtype == pl.String:
-        docs = docs.cast(pl.Categorical(pl.Categories.random()))
-    return rows.with_columns(doc=docs)
+    return rows.with_columns(doc=as_category(docs) if docs.dtype == pl.String else docs)
 
 
 def _flags(rows: pl.DataFrame, name: str, usual: bool) -> Mask:

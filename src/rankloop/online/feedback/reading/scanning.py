@@ -13,6 +13,7 @@ import polars as pl
 from rankloop.core.data import offsets_of
 from rankloop.core.errors import InputError
 from rankloop.online.feedback.reading.cells import ids_of, positions_of, refuse_cells, times_of
+from rankloop.online.feedback.reading.codebook import Codebook
 from rankloop.readers.cells import numbers_of
 from rankloop.readers.columns import find_column, match_names, named
 from rankloop.readers.loaded import Loaded, first_true
@@ -39,7 +40,7 @@ def scan(
     check_room: Callable[[float], None],
 ) -> Scan:
     """`check_room` is told, after the first batch, how many runs there are for each row."""
-    documents = pl.Categorical(pl.Categories.random())
+    documents = Codebook()
     runs, rows, columns, notes = list[pl.DataFrame](), [], dict[str, None](), dict[str, None]()
     for source in sources:
         for batch in _batches(source, roles, weights, columns):
@@ -54,7 +55,10 @@ def scan(
         places = offsets_of(found["size"].to_numpy()) + 1
         times = Loaded(cells.to_frame(roles["time"]), name, places=places, unit="data row")
         found = found.with_columns(time=times_of(times, roles["time"]))
-    return Scan(found, pl.concat(rows, rechunk=True), list(columns), list(notes))
+    shown = pl.concat(rows, rechunk=True)
+    if "doc" in roles:
+        shown = shown.with_columns(doc=documents.decode(shown["doc"]))
+    return Scan(found, shown, list(columns), list(notes))
 
 
 def _batches(
@@ -100,7 +104,7 @@ def _runs(batch: Loaded, roles: Mapping[str, str]) -> pl.DataFrame:
 
 
 def _rows(
-    batch: Loaded, roles: Mapping[str, str], weights: Mapping[str, float], documents: pl.DataType
+    batch: Loaded, roles: Mapping[str, str], weights: Mapping[str, float], documents: Codebook
 ) -> pl.DataFrame:
     def amounts(column: str) -> pl.Series:
         numbers = numbers_of(batch, column).fill_nan(None).fill_null(0)
@@ -123,7 +127,7 @@ def _rows(
             reward += amounts(column) * weights[column]
         columns |= {"reward": reward, "clicked": (clicks > 0) | (reward > 0)}
     if "doc" in roles:
-        columns["doc"] = ids_of(batch.frame[roles["doc"]]).cast(documents)
+        columns["doc"] = pl.Series(documents.encode(ids_of(batch.frame[roles["doc"]])))
     if "pinned" in roles:
         columns["pinned"] = amounts(roles["pinned"]) > 0
     return pl.DataFrame(columns)
