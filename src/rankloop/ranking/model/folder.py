@@ -1,36 +1,23 @@
-"""The model folder. docs/training.md lists its files."""
+"""What every model folder has: a manifest, checksums, and a safe way to replace it."""
 
 import json
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.files import PathLike, atomic_folder
-from rankloop.core.schema import Schema
-from rankloop.ranking.forest import Forest
-from rankloop.ranking.model.hashing import KnownQueries
-from rankloop.ranking.model.preprocessing import Preprocessing
-from rankloop.ranking.rankers.affine import Affine, Linear
 
-if TYPE_CHECKING:
-    from rankloop.ranking.model.model import Model
-
-FORMAT, FORMAT_VERSION = "rankloop model", 1
 SESSION_FORMAT = "rankloop session model"
-MANIFEST, REPORT = "manifest.json", "report.html"
-_FOREST, _LINEAR, _PROJECTION = "forest.npz", "linear.npz", "projection.npz"
-PROBES, _QUERIES = "probes.npz", "queries.npz"
-_OWN_FILES = (_FOREST, _LINEAR, _PROJECTION, PROBES, _QUERIES)
+MANIFEST, REPORT, PROBES = "manifest.json", "report.html", "probes.npz"
 
 
 @dataclass(frozen=True)
@@ -45,22 +32,6 @@ class Contents:
     def arrays(self, name: str) -> dict[str, Any]:
         with np.load(self.root / name, allow_pickle=False) as stored:
             return dict(stored)
-
-
-def manifest_of(model: "Model") -> dict[str, Any]:
-    projection = model.preprocessing.projection
-    return {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "ranker": model.ranker,
-        "features": model.features,
-        "categories": {name: list(values) for name, values in model.schema.categories.items()},
-        "preprocessing": {
-            "missing": "zero" if model.preprocessing.missing_zero else "keep",
-            "pca_components": projection and projection.weights.shape[1],
-        },
-        "training": dict(model.record),
-    }
 
 
 def check_target(path: PathLike, *, force: bool) -> None:
@@ -94,27 +65,19 @@ def refuse_model_file(out: PathLike) -> None:
         )
 
 
-def write(model: "Model", path: PathLike, *, force: bool) -> None:
-    with sealed(path, manifest_of(model), model.report, force=force) as draft:
-        if isinstance(model.scorer, Forest):
-            model.scorer.save(draft / _FOREST)
-        else:
-            arrays = vars(model.scorer.numbers) | vars(model.scorer)
-            del arrays["numbers"]
-            np.savez(draft / _LINEAR, **arrays)
-        if model.preprocessing.projection:
-            np.savez(draft / _PROJECTION, **vars(model.preprocessing.projection))
-        np.savez(draft / PROBES, rows=model.probes, scores=model.score_block(model.probes))
-        np.savez(draft / _QUERIES, **vars(model.trained_on))
-        for name, content in model.files.items():
-            (draft / name).write_bytes(content)
-
-
 @contextmanager
 def sealed(
-    path: PathLike, manifest: dict[str, Any], report: Callable[[], str] | None, *, force: bool
+    path: PathLike,
+    manifest: dict[str, Any],
+    report: Callable[[], str] | None,
+    *,
+    force: bool,
+    own: Collection[str] = (),
 ) -> Iterator[Path]:
-    """Yield a folder for a model's files, and then add their manifest and put it in place."""
+    """Yield a folder for a model's files, and then add their manifest and put it in place.
+
+    Files named in `own` are an older model's, even if its manifest is damaged.
+    """
     check_target(path, force=force)
     with atomic_folder(path) as draft:
         yield draft
@@ -125,12 +88,12 @@ def sealed(
         (draft / MANIFEST).write_text(text + "\n", encoding="utf-8")
         if report:
             (draft / REPORT).write_text(report(), encoding="utf-8")
-        _keep_other_files(Path(path).expanduser(), draft)
+        _keep_other_files(Path(path).expanduser(), draft, {*own, PROBES, REPORT})
 
 
-def _keep_other_files(old: Path, draft: Path) -> None:
+def _keep_other_files(old: Path, draft: Path, own: set[str]) -> None:
     """Replacing a model must not lose what its owner put beside it."""
-    own = {*_OWN_FILES, REPORT, *(file.name for file in draft.iterdir())}
+    own |= {file.name for file in draft.iterdir()}
     with suppress(ValueError, OSError, KeyError, TypeError):
         own |= set(json.loads((old / MANIFEST).read_bytes())["files"])
     if old.exists():
@@ -141,12 +104,6 @@ def _keep_other_files(old: Path, draft: Path) -> None:
             ignore=lambda folder, names: own if Path(folder) == old else (),
             dirs_exist_ok=True,
         )
-
-
-def read(path: PathLike, make: type["Model"]) -> tuple["Model", Floats]:
-    """The model, and the scores that its probe rows had when it was saved."""
-    with opened(path, FORMAT, FORMAT_VERSION) as contents:
-        return _assemble(contents, make)
 
 
 def holds_session_model(path: PathLike) -> bool:
@@ -214,38 +171,6 @@ def _verified(root: Path, manifest: Mapping[str, Any]) -> Contents:
         return Contents(root, manifest, files, None)
     report = present[REPORT].read_bytes()
     return Contents(root, manifest, files, partial(report.decode, errors="replace"))
-
-
-def _assemble(contents: Contents, make: type["Model"]) -> tuple["Model", Floats]:
-    root, manifest, files, arrays = (
-        contents.root,
-        contents.manifest,
-        contents.files,
-        contents.arrays,
-    )
-    categories = {name: tuple(values) for name, values in manifest["categories"].items()}
-    schema = Schema(tuple(manifest["features"]), categories)
-    probes = arrays(PROBES)
-    model = make(
-        ranker=manifest["ranker"],
-        schema=schema,
-        preprocessing=Preprocessing(
-            tuple(schema.category_counts),
-            manifest["preprocessing"]["missing"] == "zero",
-            Affine(**arrays(_PROJECTION)) if _PROJECTION in files else None,
-        ),
-        scorer=_linear(**arrays(_LINEAR)) if _LINEAR in files else Forest.load(root / _FOREST),
-        probes=probes["rows"],
-        trained_on=KnownQueries(**arrays(_QUERIES)),
-        record=manifest["training"],
-        files={name: content for name, content in files.items() if name not in _OWN_FILES},
-        report=contents.report,
-    )
-    return model, probes["scores"]
-
-
-def _linear(effect_columns: Any, effect_codes: Any, effects: Any, **numbers: Any) -> Linear:
-    return Linear(Affine(**numbers), effect_columns, effect_codes, effects)
 
 
 def _checksum(content: bytes) -> str:

@@ -12,8 +12,9 @@ from rankloop.core.files import PathLike
 from rankloop.core.results import Part, Result
 from rankloop.core.schema import Schema
 from rankloop.ranking.forest import Forest
-from rankloop.ranking.model import folder
 from rankloop.ranking.model.description import describe
+from rankloop.ranking.model.files import manifest_of, read, write
+from rankloop.ranking.model.folder import damaged
 from rankloop.ranking.model.hashing import KnownQueries
 from rankloop.ranking.model.preprocessing import Preprocessing
 from rankloop.ranking.rankers.affine import Linear
@@ -82,13 +83,13 @@ class Model(Result):
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write a model folder. Only `force` replaces one that is there."""
-        folder.write(self, path, force=force)
+        write(self, path, force=force)
 
     def summary(self) -> list[Part]:
         return describe(self)
 
     def to_dict(self) -> dict[str, Any]:
-        return folder.manifest_of(self)
+        return manifest_of(self)
 
     def _block_of(self, rows: np.ndarray) -> Block:
         width = len(self.schema.names)
@@ -110,9 +111,9 @@ class Model(Result):
 
 def load(path: PathLike) -> Model:
     """Open a model folder. No code in it is run, and a damaged one is refused."""
-    model, expected = folder.read(path, Model)
+    model, expected = read(path, Model)
     if not np.allclose(model.score_block(model.probes), expected, rtol=1e-9, atol=1e-12):
-        raise folder.damaged(path, "it no longer gives its probe rows their scores")
+        raise damaged(path, "it no longer gives its probe rows their scores")
     return model
 
 
