@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := reading metrics auditing training scoring interleaving analysis simulation serving crashes sessions clicks false_alarms scaling
+BENCHMARKS := quality reading metrics auditing training scoring interleaving analysis simulation serving crashes sessions clicks false_alarms scaling
 
 .PHONY: demo test bench pins
 

@@ -1,6 +1,7 @@
 """What holds across the commands."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,3 +64,8 @@ def test_a_misspelt_command_is_matched(cli):
 def test_an_experiment_of_one_ranker_is_shown_how(cli, tmp_path):
     assert "two or more" in cli.refusal("experiment", "create", "old", "new", "--data", tmp_path)
     assert "no experiment yet" in cli("experiment", "list", "--data", tmp_path).stdout
+
+
+def test_the_manual_lists_every_command():
+    page = (Path(__file__).parent.parent / "docs" / "commands.md").read_text(encoding="utf-8")
+    assert [name for name in COMMANDS if not re.search(rf"`(rankloop )?{name}\b", page)] == []
