@@ -8,17 +8,21 @@ import glob
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rankloop.core.errors import InputError
 from rankloop.core.scratch import scratch_folder
 
-MEMORY = "1200MB"
+Marks = NDArray[np.uint64]
+MEGABYTES = 1200
 _SORTED_AT_ONCE = 16_000_000
 
 
@@ -98,11 +102,8 @@ class Database:
         passes = self.count(source) // _SORTED_AT_ONCE + 1
         every = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"
         for part in range(passes):
-            # Sorting the hashes is several times faster than grouping them.
-            marks = np.sort(
-                self.frame(f"FROM ({every}) WHERE mark % {passes} = {part}")["mark"].to_numpy()
-            )
-            self.append(name, pl.DataFrame({"mark": marks[1:][marks[1:] == marks[:-1]]}))
+            marks = self.frame(f"FROM ({every}) WHERE mark % {passes} = {part}")["mark"].to_numpy()
+            self.append(name, pl.DataFrame({"mark": repeats_among(marks)}))
         return self.count(name)
 
     def bind(self, name: str, value: object) -> str:
@@ -121,12 +122,31 @@ class Database:
         self.run(f"INSERT INTO {table} BY NAME FROM batch")
         self.connection.unregister("batch")
 
+    @contextmanager
+    def annex(self) -> Iterator["Database"]:
+        """An empty database in this one's DuckDB, which is far quicker than starting another."""
+        with TemporaryDirectory(dir=self.scratch) as folder, self.connection.cursor() as cursor:
+            name = f"annex_{uuid4().hex}"
+            cursor.execute(
+                f"SET enable_progress_bar = false; ATTACH ':memory:' AS {name}; USE {name}"
+            )
+            try:
+                yield Database(cursor, Path(folder))
+            finally:
+                cursor.execute(f"USE memory; DETACH {name}")
+
+
+def repeats_among(marks: Marks) -> Marks:
+    # Sorting the hashes is several times faster than grouping them.
+    marks = np.sort(marks)
+    return marks[1:][marks[1:] == marks[:-1]]
+
 
 @contextmanager
 def scratch_database(threads: int | None = None) -> Iterator[Database]:
     with scratch_folder() as folder:
         config: dict[str, Any] = {
-            "memory_limit": MEMORY,
+            "memory_limit": f"{MEGABYTES}MB",
             "temp_directory": str(folder),
             **({"threads": threads} if threads else {}),
             "preserve_insertion_order": False,

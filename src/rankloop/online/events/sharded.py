@@ -1,12 +1,13 @@
 """A database whose tables are cut into shards on an engine.
 
-Each shard runs the one SQL in a DuckDB of its own, so every engine gives the same answer. This
+Each shard runs the one SQL in a database of its own, so every engine gives the same answer. This
 process holds the tables with no rows.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -18,8 +19,9 @@ import pyarrow.parquet as pq
 
 from rankloop.core.engine import Engine, OneMachine, Parts
 from rankloop.core.errors import InputError
-from rankloop.online.events.database import Database, scratch_database
+from rankloop.online.events.database import MEGABYTES, Database, scratch_database
 from rankloop.online.events.pieces import Piece, dealt, open_pieces, whole
+from rankloop.online.events.repeats import sent_home, sent_out
 
 # A shard takes about 200 bytes a row. One machine holds several, and each costs a cluster a task.
 _SHARD_ROWS_HERE, _SHARD_ROWS = 2_500_000, 4_000_000
@@ -36,11 +38,12 @@ class _Query:
     views: Mapping[str, str]
     variables: Mapping[str, object]
     settings: Sequence[str]
+    database: Callable[[], AbstractContextManager[Database]]
 
     def run(
         self, answer: Callable[[Database, str], Iterator[Any]], pieces: Iterator[Piece]
     ) -> Iterator[Any]:
-        with scratch_database(threads=1) as db:
+        with self.database() as db:
             contents: dict[str, list[Any]] = {name: [] for name in self.tables}
             for name, content in pieces:
                 contents[name].append(content)
@@ -59,7 +62,13 @@ class ShardedDatabase(Database):
         super().__init__(outline.connection, outline.scratch)
         self.engine, self.shards = engine, engine.slots
         self._height = 0
-        self._shard_rows = _SHARD_ROWS_HERE if isinstance(engine, OneMachine) else _SHARD_ROWS
+        self._shard_rows = _SHARD_ROWS
+        self._database: Callable[[], AbstractContextManager[Database]] = partial(
+            scratch_database, 1
+        )
+        if isinstance(engine, OneMachine):
+            self._shard_rows, self._database = _SHARD_ROWS_HERE, outline.annex
+            outline.run(f"SET threads = 1; SET memory_limit = '{MEGABYTES * engine.slots}MB'")
         self._tables: dict[str, Parts] = {}
         self._views: dict[str, str] = {}
         self._variables: dict[str, object] = {}
@@ -123,11 +132,10 @@ class ShardedDatabase(Database):
         if owner is None:
             repeats = self._on_shards(f"FROM {source}", partial(_repeats, source, key, name)).kept()
         else:
-            # Only the hashes travel, and those that repeat go back to where they came from.
-            marks = f"SELECT hash({key}) AS mark, {self._shard(owner)} AS home FROM {source}"
-            self.gather(f"{name}_all", f"{marks} WHERE {key} IS NOT NULL", by="mark")
-            back = f"SELECT mark, home AS shard FROM {name}_all"
-            repeats = self._on_shards(back, partial(_sent_home, name)).shuffle(self.shards)
+            marks = f"SELECT hash({key}) AS mark FROM {source} WHERE {key} IS NOT NULL"
+            home = f"SELECT {self._shard(owner)} FROM {source} LIMIT 1"
+            sent = self._on_shards(marks, partial(sent_out, self.shards, home)).shuffle(self.shards)
+            repeats = sent.map(partial(sent_home, name)).shuffle(self.shards)
         self._tables[name] = repeats
         return self.count(name)
 
@@ -144,6 +152,7 @@ class ShardedDatabase(Database):
             {name: view for name, view in self._views.items() if name in needed},
             dict(self._variables),
             tuple(self._settings),
+            self._database,
         )
         pieces = reduce(lambda a, b: a.beside(b), (self._tables[name] for name in tables))
         return pieces.map(partial(query.run, answer))
@@ -185,16 +194,9 @@ def _tally(db: Database, sql: str) -> Iterator[tuple[int, pl.DataFrame]]:
 
 
 def _merged(tallies: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    yield reduce(
-        lambda a, b: pl.concat([a, b]).group_by(pl.exclude("alike")).agg(pl.sum("alike")), tallies
-    )
+    yield pl.concat(tallies).group_by(pl.exclude("alike")).agg(pl.sum("alike"))
 
 
 def _repeats(source: str, key: str, name: str, db: Database, sql: str) -> Iterator[Piece]:
     db.find_repeats(source, key, name)
     return whole(name, db, f"FROM {name}")
-
-
-def _sent_home(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
-    db.find_repeats(f"{name}_all", "mark", "twice")
-    return dealt(name, db, f"{sql} WHERE hash(mark) IN (SELECT mark FROM twice)")

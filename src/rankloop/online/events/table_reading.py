@@ -11,7 +11,6 @@ import polars as pl
 from rankloop.core.engine import of_kind
 from rankloop.core.progress import track
 from rankloop.online.events.database import Database
-from rankloop.online.events.pieces import as_arrow
 from rankloop.online.events.sharded import ShardedDatabase
 from rankloop.online.events.table_log import TableLog
 from rankloop.readers.loaded import Loaded
@@ -71,5 +70,5 @@ def _encoded(start: TableLog, split: Split) -> Iterator[tuple[str, Any]]:
     schema = pl.DataFrame()
     for frame in in_pieces(frames, _PIECE_ROWS):
         schema = pl.concat([schema, frame.clear()], how="diagonal")
-        yield "piece", ("raw", as_arrow(frame))
+        yield "piece", ("raw", frame.rechunk().to_arrow())
     yield "found", (log, schema)
