@@ -164,3 +164,10 @@ def test_bad_input_is_refused_by_name(cli, tmp_path, text, cause):
     message = cli.refusal("audit", tmp_path / "bad.csv")
     assert "bad.csv" in message
     assert cause in message
+
+
+def test_clean_drops_one_number_of_a_list(tmp_path):
+    rows = [{"query_id": n // 5, "label": n % 3, "x": [n % 7, n % 11, 1]} for n in range(200)]
+    audit = rl.audit(pl.DataFrame(rows), use="x", clean=tmp_path / "out.parquet")
+    assert list(audit.cleaned.dropped) == ["x.2"]
+    assert pl.read_parquet(tmp_path / "out.parquet").columns == ["query_id", "label", "x.0", "x.1"]

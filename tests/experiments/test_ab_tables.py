@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import rankloop as rl
+from rankloop.core.results import Table
 from tests.experiments.logs import check, decisions, per_user
 
 
@@ -245,3 +246,21 @@ def test_many_outliers_are_kept_and_reported():
 def test_a_log_of_engagements_alone_may_lack_idle_users(kind, warned):
     rows = pl.concat(per_user().with_columns(kind=pl.lit(name)) for name in ("click", kind))
     assert ("did nothing" in " ".join(rl.analyze(rows, per_event=True).notes)) == warned
+
+
+def test_letters_for_yes_and_no_are_a_metric():
+    table = per_user(400, clicks=(3, 3)).with_columns(paid=pl.col("clicks") > 3)
+    letters = table.with_columns(pl.col("paid").replace_strict({True: "Y", False: "N"}))
+    found, expected = (rl.analyze(each).comparisons[-1] for each in (letters, table))
+    assert (found.metric, found.difference) == ("paid", pytest.approx(expected.difference))
+
+
+def test_a_row_shows_the_figures_that_decide():
+    table = per_user(2000, clicks=(3, 3), searches=(5, 9))
+    table[7, "clicks"] = 10**6
+    result = rl.analyze(table, detect="0.0001%")
+    comparisons, plan = (part for part in result.summary() if isinstance(part, Table))
+    clicks, searches = (dict(zip(comparisons.header, row, strict=True)) for row in comparisons.rows)
+    assert clicks["metric"] == "clicks*" and clicks["p"] == clicks["Holm p"]
+    assert searches["p"] == "<0.0001"
+    assert plan.header[-1] == "more users" and plan.rows[0][-1] == "out of reach"

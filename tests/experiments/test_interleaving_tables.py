@@ -271,3 +271,19 @@ def test_a_mark_for_no_team_is_no_ranker():
     with pytest.raises(rl.InputError, match="may mean none"):
         rl.analyze(coded)
     assert rl.analyze(coded, rankers=["0", "1"]).rankers == ["0", "1"]
+
+
+def test_ubi_with_a_nested_user_and_position():
+    attributes = [
+        {
+            "user_id": f"u{n // 4}",
+            "team": ["old", "new"][n % 2],
+            "position": {"ordinal": {"index": 2}},
+        }
+        for n in range(40)
+    ]
+    events = pl.DataFrame({"event_attributes": attributes}).with_columns(
+        action_name=pl.lit("click"), client_id=pl.int_range(40).cast(pl.String)
+    )
+    result = rl.analyze(events, team="event_attributes.team")
+    assert (result.users, list(result.details.engaged)) == (10, [2])

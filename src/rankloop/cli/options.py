@@ -56,6 +56,9 @@ seed = click.option(
     metavar="N",
     help="Makes a run repeatable.  [default: 0]",
 )
+unused_seed = click.option(
+    "--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random."
+)
 data = click.option(
     "--data",
     type=click.Path(file_okay=False, path_type=Path),

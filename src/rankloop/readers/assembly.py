@@ -51,11 +51,21 @@ def unknown_values(pieces: Sequence[Piece], schema: Schema) -> Iterator[str]:
     for name in schema.categories:
         found = [piece.unknown[name] for piece in pieces if name in piece.unknown]
         if count := sum(map(len, found)):
-            values = quoted((v[:40] for v in pl.concat(found).unique().sort()), 3)
-            yield (
-                f"{name!r} has a value that training never saw in {count:,} of the rows "
-                f"({values}). Such a value scores like a blank."
-            )
+            yield unknown_note(name, count, pl.concat(found).unique().sort())
+
+
+def unknown_note(name: str, rows: int, values: Iterable[str]) -> str:
+    return (
+        f"{name!r} has a value that training never saw in {rows:,} of the rows "
+        f"({quoted((value[:40] for value in values), 3)}). Such a value scores like a blank."
+    )
+
+
+def recurrence_note(times: int) -> str:
+    return (
+        f"Query ids recur from one file to another ({times:,} times). "
+        "Rows with the same id were read as one query."
+    )
 
 
 def blank_features(block: Block, schema: Schema) -> Iterator[str]:

@@ -64,7 +64,7 @@ def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
     """A column as Float64, or an error that names the first cell that is not a number."""
     column = batch.frame[name]
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        text = _flags_as_digits(as_text(column))
+        text = flags_as_digits(as_text(column))
         alone = replace(batch, frame=text.to_frame())
         column = CellTypes().apply(alone).frame.to_series()
         if column.dtype == pl.String:
@@ -76,7 +76,7 @@ def numbers_of(batch: Loaded, name: str, remedy: str = "") -> pl.Series:
     return column.cast(pl.Float64)
 
 
-def _flags_as_digits(text: pl.Series) -> pl.Series:
+def flags_as_digits(text: pl.Series) -> pl.Series:
     """A single letter counts only among other flags: beside numbers, `N` may be anything."""
     yes, no = "yes", "no"
     if text.str.contains(r"(?i)^\s*(y|n|t|f|yes|no)?\s*$").all():

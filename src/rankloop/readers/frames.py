@@ -1,6 +1,6 @@
 """Tables whose columns carry their own types: Parquet, Polars, pandas and Arrow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,25 +63,31 @@ def read_parquet(path: Path) -> Iterator[Loaded]:
 
 
 def read_parquet_folder(folder: Path) -> Iterator[Loaded]:
-    """Every Parquet file below `folder`. A folder named `key=value` gives its rows that column."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in (".parquet", ".pq")
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
+    files = parquet_files(folder)
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet files. Give the name of a file.")
-    for path in files:
-        pairs = [part.split("=", 1) for part in path.relative_to(folder).parts[:-1] if "=" in part]
+    for path, keys in files.items():
         for batch in read_parquet(path):
-            keys = {
-                key: pl.lit(unquote(value)).replace("__HIVE_DEFAULT_PARTITION__", None)
-                for key, value in pairs
-                if key not in batch.frame.columns
-            }
-            yield replace(batch, frame=batch.frame.with_columns(**keys))
+            yield replace(batch, frame=with_keys(batch.frame, keys))
+
+
+def parquet_files(folder: Path) -> dict[Path, dict[str, str]]:
+    """Every Parquet file below `folder`, with the keys of the folders `key=value` above it."""
+    below = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {
+        folder / path: dict(part.split("=", 1) for part in path.parts[:-1] if "=" in part)
+        for path in below
+        if path.suffix.lower() in (".parquet", ".pq")
+        and not any(part.startswith((".", "_")) for part in path.parts)
+    }
+
+
+def with_keys(frame: pl.DataFrame, keys: Mapping[str, str]) -> pl.DataFrame:
+    return frame.with_columns(
+        pl.lit(unquote(value)).replace("__HIVE_DEFAULT_PARTITION__", None).alias(key)
+        for key, value in keys.items()
+        if key not in frame.columns
+    )
 
 
 def _batch_rows(columns: int) -> int:

@@ -19,6 +19,7 @@ from rankloop.readers.assembly import (
     beyond_the_model,
     blank_features,
     fill_block,
+    recurrence_note,
     refuse_stray_words,
     unknown_values,
     whole_column,
@@ -75,10 +76,7 @@ def _assembled(parts: list[Part], request: Request, label_kind: LabelKind | None
     ids = _query_ids(parts)
     order, offsets = group_rows(pl.concat(ids))
     if len(ids) > 1 and (shared := sum(part.n_unique() for part in ids) - (len(offsets) - 1)):
-        notes.append(
-            f"Query ids recur from one file to another ({shared:,} times). "
-            "Rows with the same id were read as one query."
-        )
+        notes.append(recurrence_note(shared))
 
     labels = checked_labels(parts, request.labels == "required")
     if labels is not None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike
+from rankloop.readers.frames import parquet_files, with_keys
 from rankloop.readers.loaded import Loaded, column_names
 from rankloop.readers.streams import first_bytes
 
@@ -37,19 +37,13 @@ def stretches_of(source: PathLike) -> list[Stretch] | None:
     """The row groups of a Parquet file or folder, in order. None for another format."""
     root = Path(source).expanduser()
     if root.is_dir():
-        found = (path.relative_to(root) for path in sorted(root.rglob("*")) if path.is_file())
-        files = [
-            (root / path, dict(part.split("=", 1) for part in path.parts[:-1] if "=" in part))
-            for path in found
-            if path.suffix.lower() in (".parquet", ".pq")
-            and not any(part.startswith((".", "_")) for part in path.parts)
-        ]
+        files = parquet_files(root)
     elif first_bytes(root).startswith(b"PAR1"):
-        files = [(root, {})]
+        files = {root: {}}
     else:
         return None
     stretches = []
-    for path, keys in files:
+    for path, keys in files.items():
         with _opened(path, str(path)) as file:
             start, footer = 0, file.metadata
             for group in range(footer.num_row_groups):
@@ -65,14 +59,9 @@ def read_stretches(stretches: Sequence[Stretch]) -> Iterator[Loaded]:
         groups, start = [stretch.group for stretch in (first, *others)], first.start
         with _opened(first.path, first.name) as file:
             names = column_names(first.name, file.schema_arrow.names)
-            keys = {
-                key: pl.lit(unquote(value)).replace("__HIVE_DEFAULT_PARTITION__", None)
-                for key, value in first.keys.items()
-                if key not in names
-            }
             height = max(_CHUNK_CELLS // len(names), 1000)
             for rows in file.iter_batches(height, groups, use_threads=False):
-                frame = pl.DataFrame(rows.rename_columns(names)).with_columns(**keys)
+                frame = with_keys(pl.DataFrame(rows.rename_columns(names)), first.keys)
                 yield Loaded(frame, first.name, places=np.arange(len(rows)) + start + 1)
                 start += len(rows)
 

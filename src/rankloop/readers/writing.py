@@ -15,6 +15,7 @@ from rankloop.core.files import PathLike, atomic_file, refuse_overwriting
 from rankloop.readers import writers
 from rankloop.readers.cells import as_text
 from rankloop.readers.columns import is_id, is_nameless, named
+from rankloop.readers.lists import spread_lists
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, flattened, sources_of, verbatim_batches
 
@@ -76,7 +77,7 @@ class _Table:
 
     def batches(self) -> Iterator[Loaded]:
         for source in self.sources:
-            for batch in verbatim_batches(source):
+            for batch in spread_lists(verbatim_batches(source), self._loses_a_number):
                 frame = flattened(batch)
                 if self.form.nests and self.drop.isdisjoint(
                     {*frame.columns} - {*batch.frame.columns}
@@ -84,6 +85,9 @@ class _Table:
                     frame = batch.frame
                 columns = [c for c in frame.get_columns() if c.name.strip() not in self.drop]
                 yield replace(batch, frame=pl.DataFrame({c.name: c for c in columns}))
+
+    def _loses_a_number(self, name: str) -> bool:
+        return any(dropped.startswith(f"{name}.") for dropped in self.drop)
 
     def survey(self) -> tuple[pl.Schema, int]:
         """A first pass, since a later row may bring a new column or need a wider type."""

@@ -26,6 +26,7 @@ from rankloop.cli import options, output
 @click.option("--name", metavar="NAME", help="The model's name there.  [default: that of FILE]")
 @click.option("--store", metavar="NAME", help="Solr's feature store.  [default: _DEFAULT_]")
 @options.as_json
+@options.unused_seed
 def command(
     model: Path, format: str, out: Path, name: str | None, store: str | None, as_json: bool
 ) -> None:

@@ -28,6 +28,7 @@ from rankloop.cli import options, output
 @options.ids
 @options.engine
 @options.as_json
+@options.unused_seed
 def command(model: Path, data: tuple[Path, ...], out: Path, as_json: bool, **settings: Any) -> None:
     """Score and order a table's rows with a model.
 

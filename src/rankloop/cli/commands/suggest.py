@@ -19,7 +19,7 @@ from rankloop.cli import options, output
     help="From the user's earlier sessions. Repeatable.",
 )
 @options.as_json
-@click.option("--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random.")
+@options.unused_seed
 def command(
     model: Path, history: tuple[str, ...], k: int, earlier: tuple[str, ...], as_json: bool
 ) -> None:

@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from rankloop.core.errors import InputError, quoted
 from rankloop.readers.columns import USER_NAMES, find_column, named, plain
 
+_ORDINAL = "event_attributes.position.ordinal"
 USUAL_NAMES = {
-    "user": USER_NAMES,
+    "user": (USER_NAMES[0], "event_attributes.user_id", *USER_NAMES[1:]),
     "team": ("team", "ranker", "ranking_function"),
     "variant": ("variant", "arm", "group", "test_group", "version", "bucket", "variation"),
     "search": ("search_id", "query_id", "request_id"),
     "item": ("item_id", "doc_id", "product_id", "event_attributes.object.object_id"),
     "kind": ("kind", "action_name", "event", "event_type", "event_name", "action"),
     "reward": ("reward", "value"),
-    "position": ("position", "event_attributes.position.ordinal"),
+    "position": ("position", f"{_ORDINAL}.index", _ORDINAL),
     "time": ("time", "timestamp", "event_time", "datetime", "date", "ts"),
     "event_id": ("event_id", "_id"),
     "experiment": ("experiment", "experiment_id", "experiment_name"),

@@ -24,7 +24,7 @@ from rankloop.online.events.roles import (
     require_roles,
     stage_of,
 )
-from rankloop.readers.cells import MISSING, as_text, not_numbers, numbers_of
+from rankloop.readers.cells import MISSING, as_text, flags_as_digits, not_numbers, numbers_of
 from rankloop.readers.columns import is_id, plain, why_not_a_feature
 from rankloop.readers.loaded import Loaded, first_true
 from rankloop.readers.splits import Tables
@@ -232,7 +232,7 @@ def _holds_numbers(column: pl.Series) -> bool:
     """Text that is mostly numbers counts, so that a stray word is named and not passed over."""
     if column.dtype != pl.String:
         return bool(column.count()) and (column.dtype.is_numeric() or column.dtype == pl.Boolean)
-    words = not_numbers(column.drop_nulls().head(200).str.replace("(?i)^(yes|no)$", "1"))
+    words = not_numbers(flags_as_digits(column.drop_nulls().head(200)))
     return 2 * words.sum() < words.count()
 
 

@@ -1,6 +1,7 @@
 """Staging a flat table or a UBI export."""
 
 from rankloop.core.errors import InputError, quoted
+from rankloop.core.words import counted
 from rankloop.online.events import repairs
 from rankloop.online.events.database import Database
 from rankloop.online.events.kinds import (
@@ -58,8 +59,8 @@ def stage_tables(db: Database, tables: Tables, settings: Settings) -> Staged:
     rankers, codes, said, about_labels = _lineup(db, log, noun, settings)
     kinds = log.labels["kind"].names
     weights = weights_of(kinds, settings.value, strict=True)
-    used = ", ".join(f"{column!r} as {role}" for role, column in log.roles.items())
-    notes = [*log.notes, f"Used {used}.", *said]
+    used = ", ".join(f"{role} = {column}" for role, column in log.roles.items())
+    notes = [*log.notes, f"{log.name}: {counted(log.rows, 'row')}; {used}.", *said]
     if kinds and (not is_ab or settings.value):
         notes.append(describe_weights(kinds, weights))
     if log.clock.problem:

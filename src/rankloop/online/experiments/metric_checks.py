@@ -10,7 +10,7 @@ from rankloop.core.stats import ALPHA
 from rankloop.core.words import counted
 from rankloop.online.experiments import checks
 from rankloop.online.experiments.arms import compare_arms, counted_values, far_out, without_outliers
-from rankloop.online.experiments.checks import Check
+from rankloop.online.experiments.checks import Check, p_text
 from rankloop.online.experiments.decisions import Trial
 from rankloop.online.experiments.findings import headcount
 from rankloop.online.experiments.metrics import Formula
@@ -50,7 +50,7 @@ def outliers(trials: Sequence[Trial]) -> list[Check]:
     for trial in trials:
         rest = trial.without_outliers
         if rest is not None and rest.difference is not None:
-            p_value = "" if rest.p_value is None else f", p = {rest.p_value:.4g}"
+            p_value = "" if rest.p_value is None else f", {p_text(rest.p_value)}"
             message = (
                 f"{trial.metric.name} has {counted(trial.outliers, 'user')} far beyond all "
                 f"others. The decision on {trial.treatment} is made without them: the difference "

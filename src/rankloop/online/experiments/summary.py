@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from rankloop.core.results import Paragraph, Part, Table
 from rankloop.online.experiments.result import Analysis, Comparison
-from rankloop.online.experiments.verdict import figure, points
+from rankloop.online.experiments.verdict import figure, points, users_to_come
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ def _maybe(value: T | None, spell: Callable[[T], str], absent: str = "–") -> s
 
 
 def _p(p_value: float | None) -> str:
-    return _maybe(p_value, lambda p: f"{p:.4f}" if p >= 0.0001 else f"{max(p, 1e-300):.1e}")
+    return _maybe(p_value, lambda p: f"{p:.4f}" if p >= 0.0001 else "<0.0001")
 
 
 def _outcome(c: Comparison) -> str:
@@ -60,12 +61,23 @@ def _outcome(c: Comparison) -> str:
     return {"treatment": c.treatment, "control": c.control}.get(c.decision, c.decision)
 
 
+def _deciding(c: Comparison) -> Comparison:
+    """With the figures that decide, so that a row never mixes those with and without outliers."""
+    effect = c.without_outliers
+    if effect is None:
+        return c
+    names = ("control_mean", "treatment_mean", "difference", "low", "high", "p_value")
+    mean, difference = effect.control_mean, effect.difference
+    lift = difference / abs(mean) if mean and difference is not None else None
+    return replace(c, lift=lift, **{name: getattr(effect, name) for name in names})
+
+
 def _table(analysis: Analysis, title: str, rows: Sequence[tuple[str, Comparison]]) -> Table:
     is_share = analysis.kind == "interleaving"
     change = points if is_share else lambda value: figure(value, signed=True)
     level = "{:.1%}".format if is_share else figure
     columns: dict[str, Callable[[Comparison], str]] = {
-        "metric": lambda c: c.metric,
+        "metric": lambda c: c.metric + "*" * (c.without_outliers is not None),
         "candidate": lambda c: c.treatment,
         "better": _outcome,
         "control": lambda c: _maybe(c.control_mean, level),
@@ -84,7 +96,9 @@ def _table(analysis: Analysis, title: str, rows: Sequence[tuple[str, Comparison]
     hidden |= {"Holm p"} if len(rows) == 1 else set()
     header = [name for name in columns if name not in hidden]
     by = [analysis.slices[0].by] if rows[0][0] else []
-    cells = [[part] * len(by) + [columns[name](c) for name in header] for part, c in rows]
+    cells = [
+        [part] * len(by) + [columns[name](_deciding(c)) for name in header] for part, c in rows
+    ]
     return Table(title, by + header, cells, len(by) + header.index("better") + 1)
 
 
@@ -103,6 +117,9 @@ def remarks(analysis: Analysis) -> list[Paragraph]:
         for c in analysis.comparisons
         if c.covariate
     ]
+    sliced = (c for part in analysis.slices for c in part.comparisons)
+    if any(c.without_outliers for c in (*analysis.comparisons, *sliced)):
+        texts.insert(0, "* Without outliers. `--json` also gives the figures with them.")
     return [Paragraph(text, "note") for text in dict.fromkeys(texts)]
 
 
@@ -139,17 +156,21 @@ def cross_check_table(analysis: Analysis) -> list[Table]:
 
 def plan_table(analysis: Analysis) -> list[Table]:
     size = (lambda d: f"{points(d)[1:]} points") if analysis.kind == "interleaving" else figure
-    rows = [
-        [
-            *(c.metric, c.treatment, size(plan.detectable), _maybe(plan.difference, size)),
-            _maybe(plan.more_users, "{:,}".format),
-            _maybe(plan.more_days, lambda days: f"{math.ceil(days):,}"),
-        ]
-        for c in analysis.comparisons
-        if (plan := c.plan)
-    ]
     header = ["metric", "candidate", "detectable now", "to detect", "more users", "more days"]
-    return [Table("At 80% power", header, rows, 2)] if rows else []
+    rows = []
+    for c in analysis.comparisons:
+        if plan := c.plan:
+            users = users_to_come(plan, analysis.users)
+            days = None if users is None else plan.more_days
+            rows.append(
+                [
+                    *(c.metric, c.treatment, size(plan.detectable), _maybe(plan.difference, size)),
+                    _maybe(users, "{:,}".format, "out of reach" if plan.difference else "–"),
+                    _maybe(days, lambda days: f"{math.ceil(days):,}"),
+                ]
+            )
+    width = len(header) - all(row[-1] == "–" for row in rows)
+    return [Table("At 80% power", header[:width], [row[:width] for row in rows], 2)] if rows else []
 
 
 def sensitivity_table(analysis: Analysis) -> list[Table]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rankloop.core.words import counted
 from rankloop.online.experiments.checks import Check, p_text
 from rankloop.online.experiments.decisions import by_candidate, standing
-from rankloop.online.experiments.result import Comparison
+from rankloop.online.experiments.result import Comparison, Plan
 
 
 def figure(value: float, *, signed: bool = False) -> str:
@@ -17,6 +17,13 @@ def figure(value: float, *, signed: bool = False) -> str:
 
 def points(share: float) -> str:
     return f"{100 * share:+.{1 if abs(share) >= 0.01 else 2}f}"
+
+
+def users_to_come(plan: Plan, users: int) -> int | None:
+    """To two digits. None if there is no plan, or it needs a thousand times the users so far."""
+    if plan.more_users is None or plan.more_users > 1000 * users:
+        return None
+    return int(float(f"{plan.more_users:.2g}"))
 
 
 def verdict(
@@ -139,13 +146,13 @@ def _outlook(c: Comparison, users: int, *, shares: bool) -> str:
     def size(difference: float) -> str:
         return f"{points(difference)[1:]} points" if shares else figure(difference)
 
-    if plan.difference is None or plan.more_users is None or plan.more_users > 1000 * users:
+    more = users_to_come(plan, users)
+    if plan.difference is None or more is None:
         return f" With this many users, a difference of {size(plan.detectable)} would likely show."
-    if not plan.more_users:
+    if not more:
         return f" There are enough users to find a difference of {size(plan.difference)}."
-    rounded = int(float(f"{plan.more_users:.2g}"))
     days = f", or {counted(math.ceil(plan.more_days), 'more day')}" if plan.more_days else ""
     return (
         f" Finding a difference of {size(plan.difference)} with 80% power takes about "
-        f"{counted(rounded, 'more user')}{days}."
+        f"{counted(more, 'more user')}{days}."
     )

@@ -10,10 +10,16 @@ import polars as pl
 
 from rankloop.core.arrays import Block, Mask
 from rankloop.core.data import RankingData
-from rankloop.core.errors import InputError, quoted
+from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.core.schema import Schema
-from rankloop.readers.assembly import blank_features, refuse_stray_words, whole_column
+from rankloop.readers.assembly import (
+    blank_features,
+    recurrence_note,
+    refuse_stray_words,
+    unknown_note,
+    whole_column,
+)
 from rankloop.readers.categories import MOST_CATEGORIES
 from rankloop.readers.columns import named
 from rankloop.readers.judgments import Judgments, read
@@ -145,16 +151,9 @@ class Noticed:
         """The notes that `read` gives on the same table."""
         yield from self.notes
         if recurrences:
-            yield (
-                f"Query ids recur from one file to another ({recurrences:,} times). "
-                "Rows with the same id were read as one query."
-            )
+            yield recurrence_note(recurrences)
         yield from on_labels
         for name in filter(self.unknown_rows.get, schema.categories):
-            values = quoted((value[:40] for value in self.unknown_values[name]), 3)
-            yield (
-                f"{name!r} has a value that training never saw in {self.unknown_rows[name]:,} of "
-                f"the rows ({values}). Such a value scores like a blank."
-            )
+            yield unknown_note(name, self.unknown_rows[name], self.unknown_values[name])
         blanks = np.where(self.has_values, 0, np.nan).astype(np.float32)
         yield from blank_features(blanks.reshape(1, -1), schema)
