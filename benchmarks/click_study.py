@@ -22,10 +22,12 @@ from rankloop.online.simulation.merging import merge_pages
 from rankloop.online.simulation.users import PAGE, USER_MODELS, browse, plan_visits
 from rankloop.ranking.metrics import per_query
 
-SETS, SEEDS = ("MQ2008", "Yahoo sample"), range(5)
-USERS_A_QUERY, DAYS = 20, 14
+# The MSLR sample has so few queries that 20 users each give too short a log to measure a curve.
+USERS_A_QUERY = {"MQ2008": 20, "Yahoo sample": 20, "MSLR sample": 180}
+SEEDS, DAYS = range(5), 14
 TRUE_CURVE = 1 / np.arange(1, PAGE + 1)
-REPEATS, COVERAGE_USERS, MERGES_A_QUERY = {"pbm": 300, "cascade": 40}, 2000, 50
+REPEATS, COVERAGE_USERS, MERGES_A_QUERY = {"pbm": 300, "cascade": 40, "dbn": 40}, 2000, 50
+FIGURES = ("ndcg@10", "its gain", "clicks a search", "their gain")
 MODELS = ("logging ranker", "raw clicks", "corrected", "true labels")
 
 
@@ -41,13 +43,16 @@ def weak_rankers(train, valid, seed):
     }
 
 
-def ndcg(model, data):
-    scores = model.score(data.features[:, [data.schema.names.index(n) for n in model.features]])
+def scores_of(model, data):
+    return model.score(data.features[:, [data.schema.names.index(n) for n in model.features]])
+
+
+def ndcg(scores, data):
     values = per_query(scores, data.labels, data.offsets, ["ndcg@5"])["ndcg@5"]
     return values[~np.isnan(values)]
 
 
-def learn(train, valid, test, seed, user_models):
+def learn(train, valid, test, seed, users_a_query, user_models):
     """For each user model, the measured curve and each model's NDCG@5 on each test query."""
     weak = weak_rankers(train, valid, seed)
     taught = rl.train(train, test=valid, seed=seed)
@@ -56,18 +61,20 @@ def learn(train, valid, test, seed, user_models):
             log = Path(scratch) / "log"
             rl.simulate(
                 train, weak, out=log, log_features=True, stage="interleaving", user_model=users,
-                users=USERS_A_QUERY * train.queries, days=DAYS, bias_audit=False, seed=seed,
+                users=users_a_query * train.queries, days=DAYS, bias_audit=False, seed=seed,
             )  # fmt: skip
             raw, corrected = (rl.train(log, propensities=p, seed=seed) for p in ("none", None))
             clicks = rl.clicks(log)
         models = dict(zip(MODELS, (weak["old"], raw, corrected, taught), strict=True))
-        yield users, clicks, {name: ndcg(model, test) for name, model in models.items()}
+        yield users, clicks, {name: ndcg(scores_of(m, test), test) for name, m in models.items()}
 
 
 def learning_tables(name):
     runs = {"pbm": [], "cascade": []}
     for seed in SEEDS:
-        for users, clicks, scores in learn(*fold(name, seed, seed), seed, runs):
+        for users, clicks, scores in learn(
+            *fold(name, seed, seed), seed, USERS_A_QUERY[name], runs
+        ):
             runs[users].append((clicks, scores))
     for users, results in runs.items():
         rows = []
@@ -90,6 +97,34 @@ def learning_tables(name):
         )
 
 
+def interleavings(catalogue, rankers):
+    """Some merges of each query, for users to be shown."""
+    queries = np.arange(catalogue.queries).repeat(MERGES_A_QUERY)
+    seeds = list(map(str, range(len(queries))))
+    return merge_pages(catalogue, list(rankers), "competitive-pairs", queries, seeds).rows
+
+
+def visit(catalogue, merges, users, count, rng):
+    """The visits of `count` new users, their pages, what they did, and that as a flat table."""
+    visits = plan_visits(count, DAYS, catalogue.queries, rng)
+    pages = merges[
+        visits.query * MERGES_A_QUERY + rng.integers(MERGES_A_QUERY, size=len(visits.user))
+    ]
+    did = browse(visits, pages, catalogue.appeal, USER_MODELS[users])
+    clicked = np.zeros(pages.shape, bool)
+    clicked[did.search, did.position] = True
+    search, place = np.nonzero((pages >= 0) & did.made[:, None])
+    log = {
+        "search_id": search,
+        "user_id": visits.user[search],
+        "query": visits.query[search],
+        "doc_id": pages[search, place],
+        "position": place + 1,
+        "clicked": clicked[search, place],
+    }
+    return visits, pages, did, pl.DataFrame(log)
+
+
 def coverage_table():
     """Each repeat has new users. The truth is what they all click when shown the new order."""
     train, valid, _ = fold("MQ2008", 0, 0)
@@ -100,57 +135,49 @@ def coverage_table():
         for name, model in (weak | {"new": new}).items()
     }
     catalogue = catalogue_of(train, scores, np.random.default_rng(0))
-    queries = np.arange(train.queries).repeat(MERGES_A_QUERY)
-    seeds = list(map(str, range(len(queries))))
-    merges = merge_pages(catalogue, list(weak), "competitive-pairs", queries, seeds).rows
-    rows = []
+    merges, rows = interleavings(catalogue, weak), []
     for users, repeats in REPEATS.items():
         runs = [_repeat(catalogue, merges, scores["new"], users, seed) for seed in range(repeats)]
-        for figure in ("clicks a search", "gain over the logged order"):
+        stopping = sum(run["stopping"] for run in runs)
+        for figure in FIGURES:
             real, value, low, high = np.array([run[figure] for run in runs]).T
             covered = np.mean((low <= real.mean()) & (real.mean() <= high))
             sizes = [f"{x:.4f}" for x in (real.mean(), value.mean(), np.mean(high - low) / 2)]
-            rows.append([users, figure, repeats, *sizes, f"{covered:.1%}"])
-    header = ["users", "figure", "logs", "truth", "mean estimate", "mean margin", "covered"]
-    print_table("The offline estimate's 95% interval", header, rows)
+            rows.append([users, figure, repeats, stopping, *sizes, f"{covered:.1%}"])
+    header = ["users", "figure", "logs", "seen to stop", "truth", "mean estimate", "mean margin"]
+    print_table("The offline estimate's 95% interval", [*header, "covered"], rows)
 
 
 def _repeat(catalogue, merges, scores, users, seed):
     rng = np.random.default_rng([seed, 8])
-    visits = plan_visits(COVERAGE_USERS, DAYS, catalogue.queries, rng)
-    pages = merges[
-        visits.query * MERGES_A_QUERY + rng.integers(MERGES_A_QUERY, size=len(visits.user))
+    visits, pages, did, log = visit(catalogue, merges, users, COVERAGE_USERS, rng)
+    result = rl.evaluate(log, {"new": scores[log["doc_id"]]}, metrics=["ndcg@10", "clicks"])
+    found = [
+        figure
+        for own, test in zip(result.systems[1].metrics.values(), result.comparisons, strict=True)
+        for figure in ((own.mean, own.low, own.high), (test.difference, test.low, test.high))
     ]
-    did = browse(visits, pages, catalogue.appeal, USER_MODELS[users])
-    clicked = np.zeros(pages.shape, bool)
-    clicked[did.search, did.position] = True
-    search, place = np.nonzero((pages >= 0) & did.made[:, None])
-    log = pl.DataFrame(
-        {
-            "search_id": search,
-            "user_id": visits.user[search],
-            "query": visits.query[search],
-            "doc_id": pages[search, place],
-            "position": place + 1,
-            "clicked": clicked[search, place],
-        }
-    )
-    result = rl.evaluate(log, {"new": scores[pages[search, place]]}, metrics="clicks")
-    own, (change,) = result.systems[1].metrics["clicks"], result.comparisons
 
     order = np.argsort(np.where(pages >= 0, -scores[pages], np.inf), axis=1)
     staying = replace(visits, gives_up=np.zeros(len(pages), bool))
-    would = browse(
-        staying, np.take_along_axis(pages, order, 1), catalogue.appeal, USER_MODELS[users]
-    )
-    real = did.made[would.search].sum() / did.made.sum()
-    gain = real - len(did.search) / did.made.sum()
-    return {
-        "clicks a search": (real, own.mean, own.low, own.high),
-        "gain over the logged order": (gain, change.difference, change.low, change.high),
-    }
+
+    def clicked_places(pages, model):
+        would = browse(staying, pages, catalogue.appeal, model)
+        return would.position[did.made[would.search]]
+
+    def ndcg_of(pages):
+        """By what these users would click if they looked at everything."""
+        places = clicked_places(pages, lambda attracted, *_: np.ones_like(attracted))
+        return np.mean(1 / np.log2(places + 2.0))
+
+    new = np.take_along_axis(pages, order, 1)
+    clicks = len(clicked_places(new, USER_MODELS[users])) / did.made.sum()
+    ndcg, logged_clicks = ndcg_of(new), len(did.search) / did.made.sum()
+    truths = ndcg, ndcg - ndcg_of(pages), clicks, clicks - logged_clicks
+    figures = {name: (real, *own) for name, real, own in zip(FIGURES, truths, found, strict=True)}
+    return figures | {"stopping": result.users_stop}
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or (*SETS, "coverage"):
+    for part in sys.argv[1:] or (*USERS_A_QUERY, "coverage"):
         coverage_table() if part == "coverage" else learning_tables(part)

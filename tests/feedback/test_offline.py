@@ -74,7 +74,7 @@ def test_the_command_compares_with_the_logged_order(cli, tmp_path):
     table.write_csv(log)
     result = cli.json("evaluate", log, "--by", "device", "--report", tmp_path / "page.html")
     assert [system["name"] for system in result["systems"]] == ["logged order", "score"]
-    assert list(result["systems"][0]["metrics"]) == ["clicks", "ndcg@10", "ndcg@5"]
+    assert list(result["systems"][0]["metrics"]) == ["ndcg@10", "ndcg@5"]
     test = result["comparisons"][0]
     assert (test["control"], test["decision"]) == ("logged order", "treatment")
     assert sum(part["queries"] for part in result["slices"]) == result["queries"] == 4000
@@ -89,9 +89,6 @@ def test_the_command_compares_with_the_logged_order(cli, tmp_path):
         given = cli.json("evaluate", log, "--propensities", file)["comparisons"][0]
         assert given["difference"] == pytest.approx(test["difference"])
         assert given["low"] < test["low"]
-    assert "--ignore position" in cli.refusal("evaluate", log, "--metric", "map")
-    plain = cli.json("evaluate", log, "--ignore", "position", "--query", "search_id")
-    assert plain["convention"] == "rankloop"
 
 
 def test_an_array_follows_the_tables_rows():
@@ -102,19 +99,54 @@ def test_an_array_follows_the_tables_rows():
 
 def test_positions_below_a_given_curve_keep_their_places():
     table = click_table(1500)
-    cut = rl.evaluate(table, score="good", propensities=CURVE[:4])
-    top = rl.evaluate(table.filter(pl.col("position") <= 4), score="good", propensities=CURVE)
+    options = {"score": "good", "metrics": ["clicks", "ndcg@10"]}
+    cut = rl.evaluate(table, propensities=CURVE[:4], **options)
+    top = rl.evaluate(table.filter(pl.col("position") <= 4), propensities=CURVE, **options)
     below = table.filter(pl.col("position") > 4)["clicked"].sum() / 1500
     assert means(cut) == pytest.approx(means(top) | {"clicks": means(top)["clicks"] + below})
     assert "below position 4" in cut.warnings[0]
 
 
-def test_clicks_are_not_promised_where_users_stop_at_their_first():
-    table = click_table(shake=3, curve=np.ones(6))
-    table = table.with_columns(
-        pl.col("clicked") * (pl.col("clicked").cum_sum().over("search_id") == 1)
+@pytest.mark.parametrize("queries", [60, 10**5], ids=["repeated queries", "no query twice"])
+@pytest.mark.parametrize("reading_on", [0, 0.3])
+def test_no_verdict_on_clicks_where_users_stop_at_a_click(reading_on, queries):
+    table = click_table(shake=3, curve=np.ones(6), queries=queries)
+    stops = pl.col("clicked") * (np.random.default_rng(0).random(len(table)) >= reading_on)
+    table = (
+        table.with_columns(stops=stops)
+        .with_columns(
+            pl.col("clicked") * (pl.col("stops").cum_sum().over("search_id") == pl.col("stops"))
+        )
+        .drop("stops")
     )
-    result = rl.evaluate(table, score="good")
-    assert "clicks" not in means(result) and "first click" in result.warnings[0]
-    assert "first click" in rl.clicks(table).warnings[-1]
+    curve = [1, 0.6, 0.4, 0.3, 0.2, 0.1]
+    options = {"propensities": curve, "metrics": ["clicks", "ndcg"]}
+    result = rl.evaluate(table, score="good", **options)
+    for each in (result, rl.train(table, ranker="linear", **options).training.test):
+        assert [test.decision == "invalid" for test in each.comparisons[:2]] == [True, False]
+        assert "No verdict" in str(each)
+    assert "first click" in rl.clicks(table, propensities=curve).warnings[-1]
+
+
+def test_queries_with_one_good_item_are_not_taken_for_users_who_stop():
+    table = click_table(shake=3).with_columns(
+        good=pl.col("good") == pl.col("good").max().over("query")
+    )
+    chances = (0.01 + 0.9 * table["good"]) / table["position"]
+    table = table.with_columns(
+        clicked=np.random.default_rng(0).random(len(table)) < chances.to_numpy()
+    )
+    result = rl.evaluate(table, score="good", metrics="clicks")
+    assert not result.warnings and result.comparisons[0].decision == "treatment"
     assert not rl.evaluate(click_table(), score="good").warnings
+
+
+def test_one_flag_reads_a_click_log_as_judgments(cli, tmp_path):
+    log = tmp_path / "log.csv"
+    click_table(100, shake=0).drop("query").write_csv(log)
+    old = ["evaluate", log, "--query", "search_id", "--position", "position", "--score", "good"]
+    train = ["train", log, "--query", "search_id", "--ranker", "linear", "--out", tmp_path / "m"]
+    for arguments in (old, [*old, "--metric", "map"], train):
+        assert "give --ignore position" in cli.refusal(*arguments)
+        cli(*arguments, "--ignore", "position")
+    assert "--ignore position" not in cli.refusal(*old, "--propensities", "measure")

@@ -9,6 +9,7 @@ import rankloop as rl
 from rankloop.api.clicks import request_of
 from rankloop.api.loading import glance
 from rankloop.online.events import Event, EventWriter, Search
+from rankloop.online.feedback.reading.codebook import Codebook
 from rankloop.online.feedback.reading.workflow import read_clicks
 from tests.feedback.logs import click_table, searches_of
 
@@ -100,13 +101,16 @@ def test_pages_whose_clicks_may_still_come_are_left_out(tmp_path):
     assert log.searches == log.clicked.sum() == 95
 
 
-def test_ubi_orders_go_to_their_click(tmp_path):
+@pytest.mark.parametrize("version", ["1.0", "1.3"])
+def test_ubi_orders_go_to_their_click(tmp_path, version):
     def event(action, item, minute, **more):
         where = {"object": {"object_id": item}, "position": {"ordinal": item}}
+        if version == "1.0":
+            where |= {"position": {"ordinal": {"index": item}}, "user_id": "u"}
         time = f"2025-01-01T00:0{minute}:00Z"
         return {
             "action_name": action,
-            "client_id": "c",
+            "client_id": "c" if version == "1.3" else action,
             "timestamp": time,
             "event_attributes": where,
             **more,
@@ -137,6 +141,36 @@ VARIANTS = {
 def test_tables_as_people_keep_them(name):
     assert facts(read(VARIANTS[name])) == facts(read(TABLE))
     assert rl.clicks(VARIANTS[name]).perplexity == pytest.approx(rl.clicks(TABLE).perplexity)
+
+
+@pytest.mark.parametrize("name", ["shuffled", "users only on clicks", "dates"])
+def test_pages_may_span_batches_and_files(name, monkeypatch, tmp_path):
+    monkeypatch.setattr("rankloop.readers.frames.BATCH_CELLS", 1)
+    table = VARIANTS[name].drop("good", "old")
+    table[2501:].rename(str.upper).write_csv(tmp_path / "rest.csv")
+    parts = [table[:2501], tmp_path / "rest.csv"]
+    assert facts(read(parts)) == facts(read(TABLE))
+    assert rl.clicks(parts).judgments.equals(rl.clicks(table).judgments)
+    with pytest.raises(rl.InputError, match="no column 'query'"):
+        read([table[:2501], table[2501:].drop("query")])
+
+
+def test_a_codebook_gives_back_what_it_took():
+    book, rng = Codebook(), np.random.default_rng(0)
+    batches = [pl.Series(rng.integers(900, size=n)).cast(str).replace("7", None) for n in range(99)]
+    codes = pl.Series(np.concatenate([book.encode(batch) for batch in batches]))
+    assert book.decode(codes).to_list() == pl.concat(batches).to_list()
+    assert codes.max() + 1 == pl.concat(batches).n_unique()
+
+
+def test_a_log_that_would_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("rankloop.online.feedback.reading.room.available_memory", lambda: 500_000)
+    bare = TABLE.drop("good", "old")
+    assert rl.clicks(bare).searches == 600
+    with pytest.raises(rl.InputError, match="--ignore"):
+        rl.clicks(TABLE)
+    with pytest.raises(rl.InputError, match="sort the rows"):
+        rl.clicks(bare.sample(fraction=1, shuffle=True, seed=0))
 
 
 def test_columns_of_other_names():
@@ -193,6 +227,9 @@ def test_nothing_that_follows_the_ranking_or_the_click_is_a_feature():
         (TABLE, {"value": "purchase=5"}, "'purchase'"),
         (TABLE, {"value": "click=-1"}, "below 0"),
         (TABLE, {"user": "nobody"}, "--user"),
+        (TABLE.drop("good", "old"), {"ignore": "nothing"}, "--ignore"),
+        (TABLE.with_columns(search_id=None), {}, "'search_id' is blank"),
+        (TABLE.with_columns(position=None), {}, "no item with a position"),
     ],
 )
 def test_refusals_name_the_cause(table, options, cause):

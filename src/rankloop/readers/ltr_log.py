@@ -99,13 +99,14 @@ def _contents(
     try:
         for entry in (entry for log in hit["fields"]["_ltrlog"] for entry in log.values()):
             for feature in entry:
-                name, value = str(feature["name"]), feature.get("value")
+                name, value = feature["name"].strip(), feature.get("value")
                 value = None if value is None else float(value)
-                if values.setdefault(name, value) != value:
+                if name in values and values[name] != value:
                     raise InputError(
                         f"{where}: two log entries of a hit give {name!r} different values. "
                         "Log one feature set."
                     )
+                values[name] = value
         return str((hit.get("_source") or {}).get(doc) or hit["_id"]), values
     except InputError:
         raise

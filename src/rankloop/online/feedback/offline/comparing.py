@@ -14,7 +14,7 @@ from rankloop.online.feedback.bias.curves import Propensities
 from rankloop.online.feedback.bias.stopping import STOPPING
 from rankloop.online.feedback.log import ClickLog
 from rankloop.online.feedback.offline.estimator import Estimator, Tally
-from rankloop.online.feedback.offline.metrics import ClickMetric, without_clicks_by_default
+from rankloop.online.feedback.offline.metrics import CLICKS, ClickMetric
 from rankloop.online.feedback.offline.result import OfflineEstimate
 from rankloop.ranking.evaluation.columns import find_values
 from rankloop.ranking.evaluation.paired import decide
@@ -23,9 +23,9 @@ from rankloop.ranking.evaluation.slices import by_column
 
 _FEWEST_CLICKED_PAGES, _FEWEST_FOR_A_VERDICT = 10, 100
 """A small log may lack the rare, heavy clicks far down, and then understates its own error."""
-_UNSOUND = (
-    f"{STOPPING} The estimates and their intervals do not hold for them: a better order brings "
-    "earlier clicks rather than more. Compare the rankers by interleaving."
+_NO_MORE_CLICKS = (
+    f"{STOPPING} NDCG is then only roughly right, and clicks get no verdict: a better order brings "
+    "earlier clicks rather than more."
 )
 _INTERVALS = {
     "measured": "Intervals go by user, and include the error of the examination curve.",
@@ -56,7 +56,7 @@ def compare_orders(
         )
     warnings = [*propensities.gaps(log)]
     if users_stop := users_stop and propensities.source != "none":
-        metrics, warnings = without_clicks_by_default(metrics), [_UNSOUND, *warnings]
+        warnings.insert(0, _NO_MORE_CLICKS)
     if clicked < _FEWEST_FOR_A_VERDICT:
         warnings.append(
             f"Only {clicked} of the searches measured on have a click. That is too few for a "
@@ -64,15 +64,17 @@ def compare_orders(
         )
     tallies = {name: estimator.tallies(values, metrics) for name, values in scores.items()}
 
+    def is_sound(test: Comparison) -> bool:
+        is_flattered = test.control in flattered or test.treatment in flattered
+        return not (is_flattered or (users_stop and test.metric == CLICKS))
+
     def measure(
         chosen: Mask, wanted: list[ClickMetric]
     ) -> tuple[tuple[System, ...], list[Comparison]]:
         systems, tests = _measure(estimator, tallies, pairs, chosen, wanted)
         if len(np.unique(estimator.pages[chosen[estimator.pages]])) < _FEWEST_FOR_A_VERDICT:
             tests = [replace(test, p_value=1.0) for test in tests]
-        is_fair = [not (users_stop or {t.control, t.treatment} & {*flattered}) for t in tests]
-        marked = zip(tests, is_fair, strict=True)
-        return systems, [t if fair else replace(t, decision="invalid") for t, fair in marked]
+        return systems, [t if is_sound(t) else replace(t, decision="invalid") for t in tests]
 
     slices = []
     for column in (find_values(log.shown, name, "--by") for name in by):

@@ -10,7 +10,8 @@ from rankloop.core.errors import InputError
 from rankloop.ranking.metrics import parse_metric
 
 CLICKS = "clicks"
-_DEFAULTS = (CLICKS, "ndcg@10", "ndcg@5")
+_DEFAULTS = ("ndcg@10", "ndcg@5")
+"""Not clicks: users who leave once satisfied click no more for a better order."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,8 @@ def parse_click_metrics(texts: Iterable[str], *, corrected: bool) -> list[ClickM
     names = [n for text in texts for n in "".join(text.lower().split()).split(",") if n]
     if CLICKS in names and not corrected:
         raise InputError("With --propensities none, every order gets the same clicks. Use ndcg@10.")
-    metrics = [_parse(name) for name in names or _DEFAULTS[not corrected :]]
+    metrics = [_parse(name) for name in names or _DEFAULTS]
     return list({metric.name: metric for metric in metrics}.values())
-
-
-def without_clicks_by_default(metrics: list[ClickMetric]) -> list[ClickMetric]:
-    return metrics[1:] if tuple(metric.name for metric in metrics) == _DEFAULTS else metrics
 
 
 def _parse(name: str) -> ClickMetric:

@@ -28,7 +28,7 @@ class OfflineEstimate(Evaluation):
     weighed: bool
     """Whether the metric `clicks` is of rewards that differ."""
     users_stop: bool
-    """Whether users stop at a click, which makes every comparison invalid."""
+    """Whether users stop at a click, which makes comparisons of `clicks` invalid."""
 
     def summary(self) -> list[Part]:
         return [*self.verdict(), *self.tables(), *self.footnotes()]
@@ -56,7 +56,8 @@ class OfflineEstimate(Evaluation):
 
     def footnotes(self) -> list[Part]:
         meanings = {
-            CLICKS: "clicks: what a search would earn in that order, weighed by --value if given.",
+            CLICKS: "clicks: what a search would earn in that order, weighed by --value if given. "
+            "Users who leave once they are satisfied gain less, or nothing.",
             "dcg": "dcg: each item's clicks per look, discounted by its new place.",
             "ndcg": "ndcg: each item's clicks per look, discounted by its new place, over their "
             "total. With several wanted items on a page no order reaches 1, so it is lower than "
@@ -70,7 +71,8 @@ class OfflineEstimate(Evaluation):
         new, old = (f"the {n}" if n == LOGGED_ORDER else n for n in (test.treatment, test.control))
         if test.decision == "invalid":
             why = "a model learnt from these very clicks"
-            why = "these users do not click as the estimate assumes" if self.users_stop else why
+            if self.users_stop and test.metric == CLICKS:
+                why = "these users stop at a click, so no order gets more of them"
             return f"No verdict between {new} and {old}: {why}."
         words = {"treatment": "would do better than", "control": "would do worse than"}
         earned = "of value" if self.weighed else "clicks"

@@ -81,6 +81,8 @@ def _records(batch: Loaded, fields: Mapping[str, str], labels: Labels) -> pl.Dat
     results = next(
         (found[n] for n in UBI_RESULTS if n in found and found[n].dtype == pl.List), None
     )
+    if results is not None and results.explode().dtype.is_nested():
+        raise InputError(f"{batch.name}: {results.name!r} must be a list of ids. Correct it.")
     return pl.DataFrame(columns).with_columns(
         kind=labels.encode(columns["label"], batch.name),
         position=positions_of(batch, fields["position"]),

@@ -1,0 +1,99 @@
+"""Where learning from clicks falls short on the Yahoo sample: the figures of docs/click-study.md.
+
+One source of error is taken away at a time. The seeds are not the study's.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks import click_study as study
+from benchmarks.harness import print_table
+from benchmarks.ltr_sets import fold
+from rankloop.core.data import offsets_of, query_of_rows
+from rankloop.core.stats import estimate
+from rankloop.online.feedback.bias.given import given_propensities
+from rankloop.online.feedback.bias.measuring import measure_propensities
+from rankloop.online.feedback.learning.lessons import lessons_of
+from rankloop.online.feedback.reading.request import Request
+from rankloop.online.feedback.reading.workflow import read_clicks
+from rankloop.online.simulation.catalogue import catalogue_of
+from rankloop.ranking.training import Recipe
+from rankloop.ranking.training.fitting import Choices, fit
+from rankloop.ranking.training.pool import Pool
+
+SEEDS, CURVES_A_SEED, TOLERANCE = range(10, 15), 8, 0.05
+USERS_A_QUERY = (20, 60)
+
+
+def pools(train, log, attraction, seed):
+    rows = log.shown.doc_ids.cast(str).cast(int).to_numpy()
+    # A row's number stands for its 300 features until the lists are made.
+    numbered = replace(log.shown, features=rows[:, None].astype(np.float32))
+    log = replace(log, shown=numbered, described=np.ones(len(rows), bool))
+    expected = replace(numbered, labels=attraction[rows] * study.TRUE_CURVE[log.positions])
+    truth, shown = given_propensities(study.TRUE_CURVE), np.unique(rows)
+
+    def lessons(log, propensities):
+        pool = lessons_of(log, propensities, seed)
+        features = train.features[pool.data.features[:, 0].astype(int)]
+        return replace(pool, data=replace(pool.data, features=features, schema=train.schema))
+
+    offsets = offsets_of(np.bincount(query_of_rows(train.offsets)[shown]))
+    judged = replace(
+        train, features=train.features[shown], labels=train.labels[shown], offsets=offsets
+    )
+    return {
+        "raw clicks": lessons(log, given_propensities("none")),
+        "corrected": lessons(log, measure_propensities(log)),
+        "corrected by the true curve": lessons(log, truth),
+        "expected clicks and the true curve": lessons(replace(log, shown=expected), truth),
+        "true labels of the items shown": Pool(judged, seed),
+        "all true labels": Pool(train, seed),
+    }
+
+
+def trial(seed, scores, curves):
+    train, *unasked = fold("Yahoo sample", seed, 0)
+    weak, rng = study.weak_rankers(train, unasked[0], seed), np.random.default_rng(seed)
+    catalogue = catalogue_of(train, {n: study.scores_of(m, train) for n, m in weak.items()}, rng)
+    merges = study.interleavings(catalogue, weak)
+
+    def new_log(users):
+        table = study.visit(catalogue, merges, "pbm", users * train.queries, rng)[-1]
+        return read_clicks(table, Request())
+
+    log, columns = new_log(USERS_A_QUERY[0]), np.arange(train.features.shape[1])
+    for name, pool in pools(train, log, catalogue.appeal.attraction, seed).items():
+        model = fit(pool, pool.queries, Recipe(seed=seed), Choices(columns, {}))
+        scores[name] += [study.ndcg(model.score(data.features), data) for data in unasked]
+    for users in USERS_A_QUERY:
+        for _ in range(CURVES_A_SEED):
+            curves[users] += measure_propensities(new_log(users)).curves
+
+
+def curve_row(curves):
+    truth = study.TRUE_CURVE[1:]
+    found, low, high = np.stack([[c.examination, c.low, c.high] for c in curves], axis=1)[..., 1:]
+    return [
+        f"{np.mean([curve.searches for curve in curves]):,.0f}",
+        len(curves),
+        f"{np.abs(found.mean(axis=0) - truth).max():.3f}",
+        f"{np.mean((low <= truth) & (truth <= high)):.1%}",
+        f"{np.mean(np.abs(found - truth).max(axis=1) <= TOLERANCE):.0%}",
+    ]
+
+
+if __name__ == "__main__":
+    scores, curves = defaultdict(list), defaultdict(list)
+    for seed in SEEDS:
+        trial(seed, scores, curves)
+    pooled = {name: np.concatenate(values) for name, values in scores.items()}
+    rows = [
+        [name, f"{values.mean():.4f}", estimate(values - pooled["corrected"]).text("+.4f")]
+        for name, values in pooled.items()
+    ]
+    print_table("NDCG@5", ["learnt from", "NDCG@5", "over the corrected model"], rows)
+    header = ["searches", "logs", "largest mean error", "covered", f"within {TOLERANCE}"]
+    print_table("The curve", header, [curve_row(each) for each in curves.values()])
