@@ -66,6 +66,17 @@ def test_a_model_is_kept_from_the_queries_that_it_learnt(table):
     assert result.ndcg["linear"] == pytest.approx(unseen.systems[0].metrics["ndcg@10"].mean)
     result = rl.simulate(features.filter(pl.col("query_id") <= 25), model, score="bad", **QUICK)
     assert "flatters" in result.warnings[0]
+    assert result.plan == () and "No plan can be made" in repr(result)
+
+
+def test_a_folder_named_from_home_is_not_replaced(table, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with EventWriter(tmp_path / "events") as writer:
+        writer.add(Event("renewal", user_id="real"))
+    before = files_in(tmp_path)
+    with pytest.raises(rl.InputError, match="never replaced"):
+        rl.simulate(table, score=["old", "new"], out="~/events", **QUICK)
+    assert files_in(tmp_path) == before
 
 
 def test_a_simulated_log_is_replaced_only_by_force(cli, judgments, tmp_path):

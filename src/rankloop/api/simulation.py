@@ -79,7 +79,7 @@ def simulate(
         raise _too_few(list(systems.scores))
     if log_features and not systems.data.schema.names:
         raise InputError("--log-features logs the features of a model. Name one with --model.")
-    systems, warnings = _without_training_queries(systems)
+    systems, flattered, warnings = _without_training_queries(systems)
     scores = systems.scores
     if control is not None:
         scores = {control: choose(scores, control, "ranker"), **scores}
@@ -91,6 +91,7 @@ def simulate(
         result = simulate_experiment(systems.data, scores, settings, folder)
     return replace(
         result,
+        plan=tuple(n for n in result.plan if flattered.isdisjoint((n.treatment, result.control))),
         log=None if out is None else str(out),
         warnings=(*warnings, *result.warnings),
         inputs=systems.inputs,
@@ -104,19 +105,23 @@ def _too_few(names: Sequence[str]) -> InputError:
     )
 
 
-def _without_training_queries(systems: Systems) -> tuple[Systems, list[str]]:
-    """A model shines on the queries that it learnt from, so a plan made on them is too hopeful."""
+def _without_training_queries(systems: Systems) -> tuple[Systems, set[str], list[str]]:
+    """A model shines on the queries that it learnt from, so a plan made on them is too hopeful.
+
+    Also returns the models that are still flattered, as too few others remain, and warnings.
+    """
     trained = [name for name, seen in systems.seen.items() if seen.any()]
     if not trained:
-        return systems, []
+        return systems, set(), []
     data, new = systems.data, np.flatnonzero(~np.any([*systems.seen.values()], axis=0))
     fact = (
         f"Going by their ids, {data.queries - len(new):,} of the {data.queries:,} queries were "
         f"used to train {quoted(trained)}"
     )
     if len(new) < _FEWEST_NEW_QUERIES:
-        return systems, [f"{fact}, which flatters it. Plan on other queries."]
+        remedy = "Plan on other queries, such as those given to `train --test`."
+        return systems, set(trained), [f"{fact}, which flatters it. {remedy}"]
     rows = rows_of(data.offsets, new)
     scores = {name: values[rows] for name, values in systems.scores.items()}
     inputs = (*systems.inputs, f"{fact}, and are left out.")
-    return Systems(take_queries(data, new), scores, {}, inputs), []
+    return Systems(take_queries(data, new), scores, {}, inputs), set(), []

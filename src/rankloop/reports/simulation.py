@@ -21,8 +21,7 @@ def render(result: Simulation) -> str:
     answer: list[Part | Plot] = [
         *summary.answers(result),
         *_needs(result),
-        summary.plan_table(result),
-        summary.plan_note(result),
+        *summary.plan_parts(result),
     ]
     ndcg = [[name, f"{value:.4f}"] for name, value in result.ndcg.items()]
     inputs: list[Part] = [

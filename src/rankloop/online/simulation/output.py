@@ -1,19 +1,19 @@
 """Where a simulated log may go: never among real events, and never in their place."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, atomic_folder
+from rankloop.core.scratch import scratch_folder
 
 MARKER = "SIMULATED.txt"
 _NOTICE = "`rankloop simulate` wrote these files. No real user is in them.\n"
 
 
 def check_target(out: PathLike, *, force: bool) -> None:
-    path = Path(out)
+    path = Path(out).expanduser()
     if path.resolve() == Path.cwd():
         raise InputError(f"{out} is the current folder. Give --out a new folder inside it.")
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
@@ -30,10 +30,10 @@ def check_target(out: PathLike, *, force: bool) -> None:
 
 @contextmanager
 def log_folder(out: PathLike | None, *, force: bool) -> Iterator[Path]:
-    """An empty folder that ends up at `out`, or is deleted if there is none."""
+    """A place for the log, which ends up at `out`, or is deleted if there is none."""
     if out is None:
-        with tempfile.TemporaryDirectory(prefix="rankloop-") as folder:
-            yield Path(folder)
+        with scratch_folder() as scratch:
+            yield scratch / "log"
         return
     with atomic_folder(out) as draft:
         yield draft

@@ -26,7 +26,10 @@ class Simulation(Result):
     ndcg: Mapping[str, float]
     """Each ranker's NDCG@10 on the queries that users met."""
     plan: tuple[Need, ...]
-    """For each candidate, interleaving and then the A/B metrics, the best first."""
+    """For each candidate, interleaving and then the A/B metrics, the best first.
+
+    There is none where either ranker was trained on the queries.
+    """
     stages: Mapping[str, Analysis]
     """What `analyze` says of each stage's log."""
     bias: tuple[Bias, ...]

@@ -1,6 +1,6 @@
 """A simulation in words and tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankloop.core.results import Paragraph, Part, Table
@@ -18,8 +18,7 @@ _MOST_SENTENCES = 3
 def summarise(simulation: "Simulation") -> list[Part]:
     return [
         *answers(simulation),
-        plan_table(simulation),
-        plan_note(simulation),
+        *plan_parts(simulation),
         *outcomes(simulation),
         *bias_parts(simulation),
     ]
@@ -38,7 +37,7 @@ def answers(simulation: "Simulation") -> Iterator[Paragraph]:
         yield Paragraph(text, "warning")
     for name in simulation.candidates[:_MOST_SENTENCES]:
         needs = filter(None, (simulation.need(name, stage) for stage in STAGE_NAMES))
-        sentences = " ".join(map(_sentence, needs))
+        sentences = " ".join(map(_sentence, needs)) or "No plan can be made on training queries."
         yield Paragraph(f"{name} against {simulation.control}: {sentences}", "lead")
 
 
@@ -55,15 +54,15 @@ def _sentence(need: Need) -> str:
     return f"{test} cannot tell them apart: users do the same under both."
 
 
-def plan_table(simulation: "Simulation") -> Table:
+def plan_parts(simulation: "Simulation") -> list[Part]:
+    return [_plan_table(simulation), _plan_note(simulation)] if simulation.plan else []
+
+
+def _plan_table(simulation: "Simulation") -> Table:
     best = (simulation.need(name, stage) for name in simulation.candidates for stage in STAGE_NAMES)
     title = f"Simulated need for a verdict, at {simulation.daily_users:,.0f} new users a day"
-    return need_table(title, list(filter(None, best)))
-
-
-def need_table(title: str, needs: Sequence[Need]) -> Table:
     rows = []
-    for need in needs:
+    for need in filter(None, best):
         if need.verdict and need.least and need.most:
             span = f"{rounded(need.least.users)} to {rounded(need.most.users)}"
             cost = [rounded(need.verdict.users), span, f"{need.verdict.days:,}"]
@@ -77,7 +76,7 @@ def need_table(title: str, needs: Sequence[Need]) -> Table:
     return Table(title, header, rows, text_columns=4)
 
 
-def plan_note(simulation: "Simulation") -> Paragraph:
+def _plan_note(simulation: "Simulation") -> Paragraph:
     text = (
         "With that many users, a test that is looked at daily reaches its verdict 80% of the time. "
         "The range is the simulation's own noise: more --users narrows it, and may settle what is "
