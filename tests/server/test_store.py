@@ -50,7 +50,7 @@ def test_sealing_may_stop_at_any_step(folder, store, monkeypatch, step):
             if next(steps, None) is None:
                 raise KeyboardInterrupt
 
-        patch.setattr(segment, "sync", sync)
+        patch.setattr(parts, "sync", sync)
         parts.seal(folder)
     assert keys(folder) == (["s"], ["e"])
     store.add_events([event("f")]).result()

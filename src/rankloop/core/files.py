@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rankloop.core.errors import InputError
@@ -21,7 +21,7 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
     with _staging(target) as staging:
         draft = staging / target.name
         yield draft
-        _flush(draft)
+        sync(draft)
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -39,8 +39,8 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
         draft.mkdir()
         yield draft
         for file in draft.rglob("*"):
-            if file.is_file() and not file.is_symlink() and os.access(file, os.W_OK):
-                _flush(file)
+            if file.is_file() and not file.is_symlink():
+                sync(file)
         try:
             if target.exists():
                 target.rename(previous)
@@ -53,6 +53,15 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic_file(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def sync(path: Path) -> None:
+    """Put a file, or the names in a folder, on disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def refuse_overwriting(output: PathLike | None, inputs: Iterable[object]) -> None:
@@ -74,13 +83,11 @@ def _staging(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".rankloop-", dir=target.parent) as staging:
             yield Path(staging)
+        # A power cut could otherwise undo the rename. Not every file system can sync a folder.
+        with suppress(OSError):
+            sync(target.parent)
     except OSError as error:
         raise InputError(
             f"Could not write {target}: {error.strerror or error}. Nothing there was changed. "
             "Make room, or choose another place."
         ) from error
-
-
-def _flush(file: Path) -> None:
-    with file.open("rb+") as handle:
-        os.fsync(handle.fileno())

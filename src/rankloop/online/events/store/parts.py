@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rankloop.core.errors import InputError
+from rankloop.core.files import sync
 from rankloop.online.events.folder import SCHEMAS, EventFolder
 from rankloop.online.events.store import segment
 
@@ -85,14 +86,14 @@ def publish(folder: EventFolder, part: Path, tables: Iterable[pa.Table]) -> None
     part.parent.mkdir(exist_ok=True)
     try:
         if write_part(draft, part.parent.name, tables):
-            segment.sync(draft)
+            sync(draft)
             draft.replace(part)
         else:
             part.unlink(missing_ok=True)
     finally:
         draft.unlink(missing_ok=True)
-    segment.sync(part.parent)
-    segment.sync(folder.path)
+    sync(part.parent)
+    sync(folder.path)
 
 
 def write_part(path: Path, table: str, pieces: Iterable[pa.Table]) -> int:
@@ -110,7 +111,7 @@ def _seal(folder: EventFolder, live: Path) -> None:
     for table in SCHEMAS:
         publish(folder, folder.path / table / f"{live.stem}.parquet", _tables(live, table))
     live.unlink()
-    segment.sync(live.parent)
+    sync(live.parent)
 
 
 def _sweep(live: Path) -> None:

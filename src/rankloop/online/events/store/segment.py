@@ -4,13 +4,14 @@ Any process may close any segment. Its writer notices at its next commit and sta
 no one needs to know whether a writer is still alive.
 """
 
-import os
 import sqlite3
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+
+from rankloop.core.files import sync
 
 LIVE = "live"
 _PATIENCE_SECONDS = 30
@@ -22,15 +23,6 @@ Batch = tuple[str, bytes]
 
 def segments(folder: Path) -> list[Path]:
     return sorted((folder / LIVE).glob("*.sqlite"))
-
-
-def sync(path: Path) -> None:
-    """Put a file, or the names in a folder, on disk."""
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 @contextmanager
