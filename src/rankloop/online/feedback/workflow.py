@@ -42,6 +42,7 @@ def study_clicks(
     warnings, notes = list[str](), list[str]()
     if given is not None:
         given.require(log)
+        notes += ["The judgments rest on --propensities.", *given.describe()]
     known = (curve.examination for curve in measured.curves if len(curve.examination))
     judgments, examination = None, next(known, np.empty(0))
     if model == "pbm" and (identified or given):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankloop.core.arrays import Floats, Ints
+from rankloop.core.arrays import Floats
 from rankloop.core.errors import InputError
+from rankloop.online.feedback.models.pages import Codes
 from rankloop.ranking.metrics import parse_metric
 
 CLICKS = "clicks"
@@ -21,7 +22,7 @@ class ClickMetric:
     is_share: bool = False
     """Whether it is divided by all that the items earn, and not by the number of searches."""
 
-    def discounts(self, positions: Ints, chances: Floats) -> Floats:
+    def discounts(self, positions: Codes, chances: Floats) -> Floats:
         """What an item's relevance counts for in each of these places."""
         if self.name == CLICKS:
             return chances

@@ -76,9 +76,10 @@ class OfflineEstimate(Evaluation):
             return f"No verdict between {new} and {old}: {why}."
         words = {"treatment": "would do better than", "control": "would do worse than"}
         earned = "of value" if self.weighed else "clicks"
-        unit = f"{earned} a search" if test.metric == CLICKS else test.metric
+        mean = f"{means[test.treatment]:.4f}"
+        found = f"{mean} {earned} a search" if test.metric == CLICKS else f"{test.metric} {mean}"
         return (
             f"{new} {words.get(test.decision, 'is not clearly different from')} {old}: "
-            f"{means[test.treatment]:.4f} {unit} against {means[test.control]:.4f}, a difference "
+            f"{found} against {means[test.control]:.4f}, a difference "
             f"of {test.difference:+.4f} (95% interval {test.low:+.4f} to {test.high:+.4f})."
         )

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankloop.core.arrays import Block, Ints, Mask
+from rankloop.core.arrays import Block, Mask
 from rankloop.core.data import RankingData
 from rankloop.online.feedback.log import ClickLog
+from rankloop.online.feedback.models.pages import Codes
 from rankloop.ranking.auditing.leaks import find_leaks
 from rankloop.readers.columns import named
 from rankloop.readers.features import align
@@ -53,7 +54,7 @@ def _follows_clicks(cells: Block, clicked: Mask) -> bool:
     )
 
 
-def _follows_positions(cells: Block, positions: Ints) -> bool:
+def _follows_positions(cells: Block, positions: Codes) -> bool:
     one_of_each = np.empty(positions.max() + 1, np.float32)
     one_of_each[positions] = cells
     return bool((one_of_each[positions] == cells).all() and (cells != cells[0]).any())
