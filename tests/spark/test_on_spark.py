@@ -96,6 +96,17 @@ def test_rank_files_and_dataframes(spark, model, tmp_path):
     assert rows.equals(pl.read_parquet(tmp_path / "one.parquet"))
 
 
+def test_rank_keeps_the_order_of_files_at_an_address(spark, model, tmp_path):
+    table, folder = inputs.judgments(1000, 20), tmp_path / "table"
+    folder.mkdir()
+    table[:100].write_parquet(folder / "a.parquet")
+    table[100:].write_parquet(folder / "b.parquet")
+    rl.rank(model, folder, tmp_path / "one.parquet")
+    rl.rank(model, folder.as_uri(), tmp_path / "many.parquet", engine=spark)
+    rows = pl.read_parquet(tmp_path / "many.parquet" / "*.parquet")
+    assert rows.equals(pl.read_parquet(tmp_path / "one.parquet"))
+
+
 def test_evaluate_at_an_address(spark, model, tmp_path):
     folder = inputs.scattered(tmp_path / "table", inputs.judgments(), files=1)
     options = {"score": "score", "by": "country", "metrics": ["ndcg@5", "err", "map"]}

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 from pyspark.sql import DataFrame, Window, functions
-from pyspark.sql.types import DoubleType, LongType, StringType, StructType
+from pyspark.sql.types import DoubleType, StringType, StructType
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, atomic_folder
@@ -20,14 +20,14 @@ from rankloop.readers.frames import IN_MEMORY
 from rankloop.readers.loaded import column_names
 from rankloop.readers.roles import Request
 from rankloop.readers.row_groups import stretches_of
-from rankloop.readers.splits import ROW_BITS, Tables, is_address
+from rankloop.readers.splits import Tables, is_address
 from rankloop.readers.writing import free_names
 from rankloop.spark.engine import guarded
-from rankloop.spark.reader import SparkReader, numbered, partition_number, placed, reason_of
+from rankloop.spark.reader import SparkReader, numbered, placed, reason_of
 
 
 def table_to_rank(tables: Tables, out: PathLike | None) -> DataFrame:
-    """Refuses, before the work, what Spark cannot write."""
+    """With a last column that orders the rows. Refuses at once what Spark cannot write."""
     reader, [source, *others] = tables.reader, tables.sources
     assert isinstance(reader, SparkReader)
     folder = None if out is None or is_address(out) else Path(out).expanduser()
@@ -44,25 +44,26 @@ def table_to_rank(tables: Tables, out: PathLike | None) -> DataFrame:
             "To write the rows itself, Spark needs one DataFrame, or one Parquet file or folder. "
             "Give that, or give paths and a file on this machine as --out."
         )
-    return table
+    if table is source:
+        return table.select("*", functions.monotonically_increasing_id())
+    # Spark reads a folder's largest files first, and ties must not depend on that.
+    origin = table.metadataColumn("_metadata")
+    return table.select("*", functions.struct(origin["file_path"], origin["row_index"]))
 
 
 def ranked(table: DataFrame, model: Model, request: Request) -> tuple[DataFrame, list[str]]:
     """The rows in their order with the score and the new position, and the names of those two."""
-    plain, names = numbered(table), column_names(IN_MEMORY, table.columns)
-    schema = (
-        StructType([*plain.schema])
-        .add("score", DoubleType())
-        .add("query", StringType())
-        .add("row", LongType())
-    )
+    *columns, _ = table.columns
+    plain, names = numbered(table), column_names(IN_MEMORY, columns)
+    schema = StructType([*plain.schema]).add("score", DoubleType()).add("query", StringType())
+    order = plain.columns[-1]
     # It is not released with the job, since the DataFrame is computed when the caller likes.
     shared = table.sparkSession.sparkContext.broadcast(for_workers(model))
     scored = plain.mapInArrow(guarded(partial(_scored, shared, request, names)), schema)
-    within = Window.partitionBy("query").orderBy(functions.desc("score"), "row")
+    within = Window.partitionBy("query").orderBy(functions.desc("score"), order)
     rows = scored.withColumn("position", functions.row_number().over(within).cast("long"))
     added = free_names(["score", "new_position"], names)
-    return rows.orderBy("row").drop("query", "row").toDF(*table.columns, *added), added
+    return rows.orderBy(order).drop("query", order).toDF(*columns, *added), added
 
 
 def write(table: DataFrame, out: PathLike) -> None:
@@ -80,16 +81,11 @@ def write(table: DataFrame, out: PathLike) -> None:
 def _scored(
     model: Any, request: Request, names: list[str], batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    first, done = partition_number() << ROW_BITS, 0
+    done = 0
     for batch in batches:
-        frame = pl.DataFrame(batch.rename_columns(names))
-        rows = read_rows(placed(frame, IN_MEMORY, done + 1), request, 0, first + done)
-        more = (
-            pa.array(model.value.score_block(rows.features, 1)),
-            rows.keys["query"].rechunk().to_arrow().cast(pa.string()),
-            pa.array(rows.keys["row"].to_numpy()),
-        )
-        yield pa.record_batch(
-            [*batch.columns, *more], names=[*batch.column_names, "score", "query", "row"]
-        )
+        frame = pl.DataFrame(batch.remove_column(len(names)).rename_columns(names))
+        rows = read_rows(placed(frame, IN_MEMORY, done + 1), request, 0, done)
+        scores = pa.array(model.value.score_block(rows.features, 1))
+        queries = rows.keys["query"].rechunk().to_arrow().cast(pa.string())
+        yield batch.append_column("score", scores).append_column("query", queries)
         done += len(batch)
