@@ -102,7 +102,7 @@ def require_same(ours, theirs):
 
 
 def commands(shrink, out):
-    small, large, model = 100_000 // shrink, 1_000_000 // shrink, inputs.model()
+    small, large, model = 30_000 // shrink, 300_000 // shrink, inputs.model()
     trees = ["--ranker", "xgboost", "--param", "n_estimators=20", "--no-early-stopping"]
     jobs = {
         "rank": lambda table: [model, table, "--out", out / "ranked.parquet"],

@@ -162,6 +162,11 @@ def scratch_database(threads: int | None = None) -> Iterator[Database]:
                     f"The log could not be read: {str(error).splitlines()[0]} Restore or remove "
                     "a damaged file, or make room in the temporary folder (TMPDIR)."
                 ) from error
+            except duckdb.OutOfMemoryException as error:
+                raise InputError(
+                    "The log needs more memory than this process can have, or more room in the "
+                    "temporary folder (TMPDIR). Free some, or use --engine spark."
+                ) from error
 
 
 def among(column: str, codes: Iterable[int]) -> str:

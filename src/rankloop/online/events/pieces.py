@@ -15,9 +15,14 @@ import pyarrow as pa
 
 from rankloop.online.events.database import Database
 
-Piece = tuple[str, pa.Table | bytes | Path]
+Piece = tuple[str, pa.Table | pa.Buffer | Path]
 """A table's name, and its rows: an Arrow table, Parquet's bytes or a Parquet file."""
 _AT_ONCE, _PIECES_FROM = 250_000, 2_000_000
+
+
+def bytes_of(file: Path) -> pa.Buffer:
+    """An engine can map a stored buffer, where it would have to copy `bytes`."""
+    return pa.py_buffer(file.read_bytes())
 
 
 def whole(name: str, db: Database, sql: str) -> Iterator[Piece]:
@@ -26,7 +31,7 @@ def whole(name: str, db: Database, sql: str) -> Iterator[Piece]:
         return
     file = db.scratch / "table.parquet"
     db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet)", [str(file)])
-    yield name, file.read_bytes()
+    yield name, bytes_of(file)
 
 
 def dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
@@ -41,7 +46,7 @@ def dealt(name: str, db: Database, sql: str) -> Iterator[tuple[int, Piece]]:
     folder = db.scratch / "dealt"
     db.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, PARTITION_BY shard)", [str(folder)])
     for file in folder.glob("*/*.parquet"):
-        yield int(file.parent.name.removeprefix("shard=")), (name, file.read_bytes())
+        yield int(file.parent.name.removeprefix("shard=")), (name, bytes_of(file))
 
 
 def _parted(batches: Iterator[pa.RecordBatch]) -> dict[int, list[pl.DataFrame]]:
@@ -59,7 +64,7 @@ def open_pieces(db: Database, name: str, contents: Sequence[Any], empty: str) ->
     for number, content in enumerate(contents):
         if isinstance(content, Path):
             files.append(content)
-        elif isinstance(content, bytes):
+        elif isinstance(content, pa.Buffer):
             files.append(db.scratch / f"{name}-{number}.parquet")
             files[-1].write_bytes(content)
         else:

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from rankloop.core.engine import Engine, OneMachine, Parts
 from rankloop.core.errors import InputError
 from rankloop.online.events.database import MEGABYTES, Database, scratch_database
-from rankloop.online.events.pieces import Piece, dealt, open_pieces, whole
+from rankloop.online.events.pieces import Piece, bytes_of, dealt, open_pieces, whole
 from rankloop.online.events.repeats import sent_home, sent_out
 
 # A shard takes about 200 bytes a row. One machine holds several, and each costs a cluster a task.
@@ -68,7 +68,11 @@ class ShardedDatabase(Database):
         )
         if isinstance(engine, OneMachine):
             self._shard_rows, self._database = _SHARD_ROWS_HERE, outline.annex
-            outline.run(f"SET threads = 1; SET memory_limit = '{MEGABYTES * engine.slots}MB'")
+            outline.run(f"""
+                SET threads = 1;
+                SET memory_limit = '{MEGABYTES * max(engine.slots, 2) // 2}MB';
+                SET enable_external_file_cache = false
+            """)
         self._tables: dict[str, Parts] = {}
         self._views: dict[str, str] = {}
         self._variables: dict[str, object] = {}
@@ -110,14 +114,17 @@ class ShardedDatabase(Database):
 
     def attach(self, name: str, files: Sequence[Path], schema: pa.Schema) -> None:
         runs: list[list[Piece]] = [[]]
-        height = 0
+        # A run is held whole while it is dealt, so wide rows go in shorter ones.
+        most, height, start = 4 * self._shard_rows // len(schema), 0, 0
         for file in files:
-            if height > self._shard_rows // 2 * len(runs):
+            rows = height_of(file)
+            if runs[-1] and height + rows - start > most:
                 runs.append([])
-            height += height_of(file)
+                start = height
+            height += rows
             # Copies of live segments are on this machine alone.
             is_copy = file.parent == self.scratch
-            runs[-1].append((name, file.read_bytes() if is_copy else file.absolute()))
+            runs[-1].append((name, bytes_of(file) if is_copy else file.absolute()))
         self.adopt(name, self.engine.spread(runs).map(_flat), schema, height)
 
     def adopt(self, name: str, pieces: Parts, schema: pa.Schema, height: int) -> None:
