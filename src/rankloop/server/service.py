@@ -1,7 +1,6 @@
 """Everything that one worker holds."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,37 +15,16 @@ from rankloop.online.events.store.segment import segments
 from rankloop.online.events.store.writer import PAGE_DELAY_SECONDS, Store, UnavailableError
 from rankloop.server import jobs
 from rankloop.server.background import Background, interrupt_jobs
-from rankloop.server.events import Kinds
 from rankloop.server.experiments import Experiments
+from rankloop.server.kinds import Kinds
 from rankloop.server.models import Models
+from rankloop.server.questions import Questions
 from rankloop.server.settings import Settings
 
 T = TypeVar("T")
 DISK_PATIENCE_SECONDS = 10
-_ANSWERS_KEPT = 32
 
 _log = logging.getLogger("rankloop")
-
-
-class Reader:
-    """Asks questions of the log in another process, one at a time, and not twice of one state."""
-
-    def __init__(self, folder: EventFolder, process: Background) -> None:
-        self._folder, self._process, self._lock = folder, process, threading.Lock()
-        self._answers: dict[str, tuple[float, object, Any]] = {}
-
-    def ask(self, job: Callable[..., T], *arguments: Any) -> T:
-        """The answer covers every record that was on disk at the call."""
-        asked, question = time.monotonic(), repr((job, arguments))
-        with self._lock:
-            begun, state = time.monotonic(), parts.state(self._folder)
-            known = self._answers.pop(question, None)
-            if known is None or (known[0] < asked and known[1] != state):
-                known = begun, state, self._process.submit(job, self._folder, *arguments).result()
-            self._answers[question] = known
-            if len(self._answers) > _ANSWERS_KEPT:
-                del self._answers[next(iter(self._answers))]
-            return known[2]
 
 
 class Service:
@@ -57,8 +35,8 @@ class Service:
         self.kinds = Kinds(self.folder.path)
         self.experiments = Experiments(self.folder.path, partial(self.analyse, jobs.result))
         self._keeper, self._analyst = Background(niceness=0), Background(niceness=5)
-        self._counts = Reader(self.folder, self._keeper)
-        self._analyses = Reader(self.folder, self._analyst)
+        self._counts = Questions(self.folder, self._keeper)
+        self._analyses = Questions(self.folder, self._analyst)
         self._unsealed: set[str] = set()
         for left_over in segments(self.folder.path):
             self._seal(left_over.name)
