@@ -111,7 +111,8 @@ def _remove_checkpoints(folder: Path) -> None:
 
 
 def rank_sessions(model: Any, data: Any, out: PathLike | None, **columns: Any) -> "Ranked":
-    from rankloop.api.scoring import Ranked, positions_of
+    from rankloop.api.scoring import Ranked
+    from rankloop.ranking.sharded.ranks import positions_of
     from rankloop.readers.writing import write_rows
     from rankloop.sessions.reading.workflow import as_table, read_sessions
 

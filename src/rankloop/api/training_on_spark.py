@@ -33,8 +33,8 @@ def train_on_spark(
         assert reader
         tables = tables_on(reader, data)
         refuse_logs(glance(tables.openings, columns).kind)
-        roles = (columns.get(role) for role in ("query", "doc", "label"))
-        request = Request(*roles, ignore=listed(columns.get("ignore")), use=use)
+        query, doc, label = map(columns.get, ("query", "doc", "label"))
+        request = Request(query, doc, label, ignore=listed(columns.get("ignore")), use=use)
         theirs = None if test is None else tables_on(reader, test)
         return train_on_tables(
             tables, theirs, request, columns.get("label_kind"), recipe, boost, metrics, by

@@ -11,8 +11,8 @@ from rankloop.core.results import Paragraph, Part
 from rankloop.core.stats import Estimate
 from rankloop.core.words import counted
 from rankloop.ranking.evaluation import Evaluation, summary, wording
-from rankloop.ranking.evaluation.result import Movers
-from rankloop.reports.page import Plot, Section, page
+from rankloop.ranking.evaluation.result import Comparison, Movers, System
+from rankloop.reports.page import Plot, Section, page, what_was_read
 from rankloop.reports.plots import COLOURS, GREEN, GREY, RED, is_narrow, plot, shorten
 
 _MARKERS = "osD^v"
@@ -20,9 +20,21 @@ _MOST_PAIRS_DRAWN = 4
 
 
 def render(result: Evaluation) -> str:
-    subtitle = ", ".join(shorten(system.name, 60) for system in result.systems)
-    inputs = Section("What was read", [Paragraph(text, "note") for text in result.inputs])
-    return page("Evaluation", subtitle, [*sections(result), inputs])
+    parts = [*sections(result), what_was_read(result.inputs)]
+    return page("Evaluation", names_of(result.systems), parts)
+
+
+def names_of(systems: Sequence[System]) -> str:
+    return ", ".join(shorten(system.name, 60) for system in systems)
+
+
+def differences(tests: Sequence[Comparison]) -> dict[str, list[Estimate]]:
+    """For each pair of systems, a value for each metric."""
+    series: dict[str, list[Estimate]] = {}
+    for test in tests:
+        name = f"{shorten(test.treatment)} − {shorten(test.control)}"
+        series.setdefault(name, []).append(Estimate(test.difference, test.low, test.high))
+    return series
 
 
 def sections(evaluation: Evaluation) -> list[Section]:
@@ -64,13 +76,9 @@ def _comparisons(evaluation: Evaluation) -> Iterator[Part | Plot]:
     tests = evaluation.comparisons
     if not tests:
         return
-    series: dict[str, list[Estimate]] = {}
-    for test in tests:
-        name = f"{shorten(test.treatment)} − {shorten(test.control)}"
-        series.setdefault(name, []).append(Estimate(test.difference, test.low, test.high))
     yield interval_plot(
         list(dict.fromkeys(test.metric for test in tests)),
-        series,
+        differences(tests),
         "difference",
         "Mean differences on the same queries, with 95% intervals.",
         wide=True,

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankloop.core.results import Part, to_html
+from rankloop.core.results import Paragraph, Part, to_html
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Command:
 class Section:
     title: str
     parts: Sequence[Part | Plot | Link | Command]
+
+
+def what_was_read(inputs: Sequence[str]) -> Section:
+    return Section("What was read", [Paragraph(text, "note") for text in inputs])
 
 
 def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:

@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from rankloop.core.results import Paragraph, Part
 from rankloop.ranking.evaluation import Evaluation, summary, wording
 from rankloop.ranking.model.description import settings_table
-from rankloop.reports.page import Plot, Section, page
+from rankloop.reports.evaluation import names_of
+from rankloop.reports.page import Plot, Section, page, what_was_read
 from rankloop.reports.plots import BLUE, GREY, ORANGE, plot, shorten
 from rankloop.sessions.evaluation.result import SessionEvaluation, details, mean_tables
 from rankloop.sessions.model.description import jobs_of
@@ -25,9 +26,8 @@ def render(result: SessionModel | SessionEvaluation) -> str:
             Section(job, [*wording.verdict(evaluation), *_figures(job, evaluation)])
             for job, evaluation in result.jobs()
         ]
-        inputs = Section("What was read", [Paragraph(text, "note") for text in result.inputs])
-        names = ", ".join(shorten(system.name, 60) for system in result.systems)
-        return page("Evaluation", names, [*sections, inputs])
+        sections.append(what_was_read(result.inputs))
+        return page("Evaluation", names_of(result.systems), sections)
     training = result.training
     assert training
     notes = [Paragraph(text, "note") for text in (*training.inputs, *training.notes)]

@@ -182,10 +182,10 @@ def _failures(db: Database, rankers: Sequence[str], is_ab: bool, pages: int) -> 
                 len(items) = 0 AND "offset" = 0 AND coalesce(len(failed), 0) = 0
             ) FROM pages GROUP BY 1
         """)
-        rows = [(arm, *sums[arm]) for arm in failed if arm in sums]
+        arms = {arm: sums[arm] for arm in failed if arm in sums}
         # Some queries have no results in any arm. Only the excess is the ranker's doing.
-        usual = min((empty / shown for _, shown, empty in rows), default=0)
-        for arm, shown, empty in rows:
+        usual = min((empty / shown for shown, empty in arms.values()), default=0)
+        for arm, (shown, empty) in arms.items():
             searches[arm] = shown
             excess = empty - usual * shown
             failed[arm] += round(excess) if excess > 4 * empty**0.5 else 0

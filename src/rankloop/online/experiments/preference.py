@@ -103,7 +103,8 @@ def compare_credits(credits: Credits, *, running: bool) -> Effect:
     if not users:
         return Effect(0, note="no engagement has earned credit")
     # Users come back, so evidence grows with engagements and not only with users.
-    look = Look(each @ np.minimum(engagements.values, cap(engagements)) if running else None)
+    evidence = float(each @ np.minimum(engagements.values, cap(engagements)))
+    look = Look(evidence if running else None)
     difference = float((each * leads).sum() / (each * totals).sum())
     shares = (1 - difference) / 2, (1 + difference) / 2
     if taking_sides < 2:

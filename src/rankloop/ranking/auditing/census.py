@@ -52,7 +52,7 @@ def join_censuses(parts: Sequence[Census]) -> Census:
         lowest=lowest,
         highest=highest,
         varies=each("varies").any(axis=0) | (lowest < highest) | (kinds > 1),
-        varies_in_a_query=each("varies_in_a_query").any(axis=0),
+        varies_in_a_query=np.logical_or.reduce(each("varies_in_a_query")),
     )
 
 

@@ -65,7 +65,8 @@ class Lineup:
         return found, said
 
     def named_rankers(self, taken: Iterable[str]) -> dict[str, Any]:
-        names, rankers = dict.fromkeys(taken), {}
+        names = dict.fromkeys(taken)
+        rankers: dict[str, Any] = {}
         for wanted, ranker in self.rankers:
             usual = "scores" if isinstance(ranker, np.ndarray) else ranker.ranker
             rankers[free_name(wanted or usual, names | rankers)] = ranker

@@ -87,6 +87,6 @@ def _counts(
 ) -> Iterator[tuple[Ints, Counter[float]]]:
     for frame in frames:
         data = grouped(frame, origin)[0]
-        grades = [] if data.labels is None else graded(data, origin.label_kind)
+        grades = np.empty(0) if data.labels is None else graded(data, origin.label_kind)
         values, counts = np.unique(grades, return_counts=True)
         yield data.sizes, Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))

@@ -132,7 +132,7 @@ def _glanced(
     """A shard's first queries, and its highest grade."""
     for frame in frames:
         data, rows = grouped(frame, Origin())
-        end = data.offsets[min(np.searchsorted(data.offsets, most), data.queries)]
+        end = data.offsets[min(int(np.searchsorted(data.offsets, most)), data.queries)]
         yield rows.head(end), graded(data, kind).max()
 
 

@@ -125,7 +125,7 @@ class Noticed:
         return cls(
             Counter({split.first_row: len(rows.keys)}),
             rows.keys["label"].to_numpy().max() if "label" in rows.keys else -np.inf,
-            ~np.isnan(rows.features).all(axis=0),
+            ~np.logical_and.reduce(np.isnan(rows.features)),
             Counter({name: len(cells) for name, cells in rows.unknown.items()}),
             {name: cells.unique().to_list() for name, cells in rows.unknown.items()},
             rows.kept.notes,

@@ -31,7 +31,8 @@ def read_sample(tables: Tables, request: Request, label_kind: Any, seed: int) ->
     """All of a small table. With one seed, a query that two tables share is drawn from both."""
     columns = heads_of(tables)[0].frame.columns
     query = assign_roles(columns, request, tables.names[0]).query
-    share, found = sample_rows(tables) / tables.height, []
+    share = sample_rows(tables) / tables.height
+    found: list[tuple[pl.DataFrame, np.ndarray, int]] = []
     with track(f"Drawing queries from {tables.name}"):
         while not any(len(places) for _, places, _ in found):
             found = list(

@@ -7,7 +7,6 @@ from rankloop.core.data import RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.memory import available_memory
 from rankloop.readers.columns import named, why_not_a_feature
-from rankloop.readers.judgments import Judgments
 from rankloop.readers.sizes import estimate_rows
 from rankloop.readers.tables import first_columns, name_of, sources_of
 
@@ -15,7 +14,7 @@ from rankloop.readers.tables import first_columns, name_of, sources_of
 _BYTES_PER_CELL, _BYTES_PER_ROW = 12, 100
 
 
-def check_room(tables: Sequence[Judgments | None], ignore: Sequence[str]) -> None:
+def check_room(tables: Sequence[Any], ignore: Sequence[str]) -> None:
     """The first of `tables` has the features. One that is already read takes its room too."""
     sources: list[Any] = [s for table in tables if table is not None for s in sources_of(table)]
     if not sources:

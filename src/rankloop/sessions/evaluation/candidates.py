@@ -14,14 +14,14 @@ CANDIDATES = 20
 _DRAWS = 60
 
 
-def draw_candidates(log: SessionLog, searches: Ints, pool: Ints, seed: int = 0) -> Ints:
+def draw_candidates(log: SessionLog, searches: Ints, pool: Ints) -> Ints:
     """A row of queries for each search: the true next one, and then rivals for it.
 
     Rivals are the next queries of the searches in `pool`: first those that followed the same
     query, then those that share a word with it, then any. No model has a say in them. Rows are
     shorter only if the pool is too small.
     """
-    rng, following = random.Random(seed), log.meant[pool + 1]
+    rng, following = random.Random(0), log.meant[pool + 1]
     after_query, with_word = defaultdict(list), defaultdict(list)
     for query, follower in zip(log.meant[pool].tolist(), following.tolist(), strict=True):
         after_query[query].append(follower)

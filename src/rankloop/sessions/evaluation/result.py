@@ -75,7 +75,7 @@ def mean_tables(job: str, evaluation: Evaluation) -> Iterator[Table]:
     def cell(system: System, name: str) -> str:
         value = system.metrics[name]
         has_room = name == evaluation.headline or len(names) <= _METRICS_ABREAST
-        return f"{value.mean:.4f}" + f" ({value.low:.4f} to {value.high:.4f})" * has_room
+        return value.text() if has_room else f"{value.mean:.4f}"
 
     rows = [[system.name, *(cell(system, name) for name in names)] for system in evaluation.systems]
     caveat = ", training queries included" if any(evaluation.seen_queries.values()) else ""

@@ -29,8 +29,8 @@ def find(known: Hashes, wanted: Hashes) -> tuple[NDArray[np.intp], Mask]:
     return places, np.searchsorted(known, wanted, side="right") > places
 
 
-def tally(keys: Hashes, values: Floats | None = None) -> Tally:
-    """For each key, the sum of its values, or else how often it occurs."""
+def tally(keys: Hashes, values: Floats) -> Tally:
+    """For each key, the sum of its values."""
     distinct, places = np.unique(keys, return_inverse=True)
     return Tally(distinct, np.bincount(places, values, len(distinct)).astype(np.float64))
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from rankloop.core.results import Paragraph, Part, Table
+from rankloop.core.stats import Estimate
 from rankloop.ranking.model.description import settings_table
 
 if TYPE_CHECKING:
@@ -43,9 +44,8 @@ def jobs_of(model: "SessionModel") -> str:
 
 def _scores(job: str, test: Mapping[str, Any]) -> Table:
     metrics = list(test["systems"][0]["metrics"])[:3]
-    form = "{mean:.4f} ({low:.4f} to {high:.4f})"
     rows = [
-        [system["name"], *(form.format(**system["metrics"][name]) for name in metrics)]
+        [system["name"], *(Estimate(**system["metrics"][name]).text() for name in metrics)]
         for system in test["systems"]
     ]
     return Table(
