@@ -138,3 +138,10 @@ def test_a_long_tail_of_positions_is_pooled_or_left_out():
 def test_a_curve_that_cannot_be_one_is_refused(given):
     with pytest.raises(rl.InputError, match=r"--propensities|no file"):
         rl.clicks(click_table(50), propensities=given)
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "n/a"])
+def test_a_curve_with_a_blank_is_refused(tmp_path, cell):
+    (tmp_path / "curve.csv").write_text(f"position,examination\n1,1\n2,{cell}\n3,0.3\n")
+    with pytest.raises(rl.InputError, match="line 3: 'examination' has no number"):
+        rl.clicks(click_table(), propensities=tmp_path / "curve.csv")

@@ -132,9 +132,20 @@ def test_an_ltr_log_gives_features(tmp_path, form, indent):
         (json.dumps(FIRST | {"query": "a"}) + '\n{"hits": ', "line 2"),
         (json.dumps(hit("a", "high", query="a")), "as the plugin writes"),
         (json.dumps([hit("a", 1, query="7"), hit("a", 2, query="7")]), "more than one row"),
+        (
+            json.dumps([hit("a", 1, query="7"), hit("b", 2, query="7")]).replace("title", "t", 1),
+            "lists 't' for only 1 of its 2 hits",
+        ),
     ],
 )
 def test_a_bad_ltr_log_is_refused(tmp_path, text, cause):
     (tmp_path / "features.json").write_text(text)
     with pytest.raises(rl.InputError, match=cause):
         join_features(JUDGED, tmp_path / "features.json")
+
+
+def test_a_scripts_extra_logging_is_no_feature(tmp_path):
+    logged = hit("a", 4, 5, query="7")
+    logged["fields"]["_ltrlog"][0]["any"].append({"name": "extra_logging", "value": {"why": "x"}})
+    (tmp_path / "features.json").write_text(json.dumps(logged))
+    assert join_features(JUDGED, tmp_path / "features.json").features.tolist() == [[4, 5]]

@@ -41,3 +41,12 @@ def test_joins_that_cannot_be_trusted_are_refused():
     assert "more than one row" in message(JUDGMENTS, pl.concat([FEATURES, FEATURES[:1]]))
     assert "--doc" in message(JUDGMENTS, FEATURES.drop("doc_id"))
     assert "ids alike" in message(JUDGMENTS, FEATURES.with_columns(pl.col("doc_id").cast(int)))
+
+
+def test_accents_match_however_they_are_stored_and_an_exact_match_wins():
+    whole, apart = "caf\u00e9", "cafe\u0301"
+    judged = pl.DataFrame({"query": [whole] * 2, "doc_id": ["a", "b"], "label": [0, 1]})
+    features = pl.DataFrame(
+        {"query": [apart, apart, whole], "doc_id": ["a", "b", "b"], "bm25": [1.5, 2.5, 3.5]}
+    )
+    assert join_features(judged, features).features.tolist() == [[1.5], [3.5]]

@@ -40,7 +40,7 @@ def _naming_the_plain_reading(verb: Callable[..., T]) -> Callable[..., T]:
             if glance(data, unplaced).kind != "table":
                 raise
             raise InputError(
-                f"{error} Its positions and clicks make this table a click log. To take the "
+                f"{error}\nThe table with positions and clicks is read as a click log. To take its "
                 "clicks as judgments, with no correction for position, give --ignore position."
             ) from error
 

@@ -51,7 +51,7 @@ def join_features(
     )
     wanted, offered = keys_of(judged), keys_of(described)
     spelt = offered.with_columns(trec_ids("query", "doc")) if _qrels_in(judgments) else offered
-    pairs = wanted.join(spelt, on=["query", "doc"], maintain_order="left")
+    pairs = wanted.with_columns(row_right=rows_offered(wanted, spelt)).drop_nulls("row_right")
     if not pairs.height:
         raise no_match(wanted, judged.origin.name, offered, described.origin.name)
     ours, theirs = pairs["row"].to_numpy(), pairs["row_right"].to_numpy()
@@ -122,6 +122,19 @@ def trec_ids(*columns: str) -> pl.Expr:
     """Ids as a TREC file can hold them: white space parts its fields, and `#` starts a comment."""
     ids = pl.col(*columns).str.replace_all(" ", "%20", literal=True)
     return ids.str.replace_all(r"\s", "%09").str.replace("^#", "%23")
+
+
+def rows_offered(wanted: pl.DataFrame, offered: pl.DataFrame) -> pl.Series:
+    """For each wanted query and document, its `row` in `offered`, or null."""
+    on = ["query", "doc"]
+
+    def find(ids: pl.Expr) -> pl.Series:
+        distinct = offered.with_columns(ids).unique(on, keep="none")
+        return wanted.select(ids).join(distinct, on, "left", maintain_order="left")["row"]
+
+    rows = find(pl.col(on))
+    # Some systems store an accent apart from its letter.
+    return rows.fill_null(find(pl.col(on).str.normalize("NFC"))) if rows.has_nulls() else rows
 
 
 def no_match(wanted: pl.DataFrame, ours: str, offered: pl.DataFrame, theirs: str) -> InputError:

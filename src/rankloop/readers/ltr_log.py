@@ -58,7 +58,14 @@ def read_ltr_log(path: Path, *, query: str | None = None, doc: str | None = None
     notes = [f"Read {file.name} as a feature log (_ltrlog) of {len(rows):,} hits."]
     if unmatched:
         notes.append(f"{unmatched:,} features there did not match their document, and count as 0.")
-    return Loaded(pl.DataFrame(rows, kinds).unique(maintain_order=True), file.name, tuple(notes))
+    frame = pl.DataFrame(rows, kinds)
+    # The plugin lists every feature of its set for every hit, matched or not.
+    if partial := [name for name in names if frame[name].has_nulls()]:
+        raise InputError(
+            f"{file.name} lists {partial[0]!r} for only {frame[partial[0]].count():,} of its "
+            f"{len(rows):,} hits. Log one feature set, and the same for every query."
+        )
+    return Loaded(frame.unique(maintain_order=True), file.name, tuple(notes))
 
 
 def _records(file: TextFile) -> Iterator[tuple[int, Any]]:
@@ -100,6 +107,8 @@ def _contents(
         for entry in (entry for log in hit["fields"]["_ltrlog"] for entry in log.values()):
             for feature in entry:
                 name, value = feature["name"].strip(), feature.get("value")
+                if name == "extra_logging":  # What a script feature chose to print.
+                    continue
                 value = None if value is None else float(value)
                 if name in values and values[name] != value:
                     raise InputError(

@@ -49,8 +49,7 @@ def try_models(
     fits = [fit(name, partial(_by_model, name)) for name in models]
     unseen, rows = np.sum([_unseen(old, new) for old, new in parts], axis=0)
     return (*fits, fit(POSITION_ALONE, _by_position)), (
-        f"Measured on {how}. {unseen / rows:.1%} of the items there were not shown for their "
-        "query in the searches that the models were fitted on."
+        f"Measured on {how}, where {unseen / rows:.1%} of the items are new for their query."
     )
 
 

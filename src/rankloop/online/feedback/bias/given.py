@@ -17,6 +17,7 @@ from rankloop.online.feedback.bias.curves import Curve, Propensities
 from rankloop.online.feedback.reading.cells import DEEPEST, ids_of, positions_of
 from rankloop.readers.cells import numbers_of
 from rankloop.readers.columns import find_column, named
+from rankloop.readers.loaded import first_true
 from rankloop.readers.tables import read_table
 
 _FLAG = "--propensities"
@@ -83,6 +84,11 @@ def _from_file(source: Any) -> list[Curve]:
     rows = pl.DataFrame(columns).with_columns(surface=pl.lit(surface, pl.String).fill_null(""))
     if rows["position"].has_nulls() or rows.select("surface", "position").is_duplicated().any():
         raise InputError(f"{table.name} ({_FLAG}) must give each position once. Correct it.")
+    if (blank := rows["examination"].fill_nan(None).is_null()).any():
+        raise InputError(
+            f"{table.name} ({_FLAG}), {table.where(first_true(blank))}: {value!r} has no number. "
+            "Give one or, if the position is never to be learnt from, delete the row."
+        )
     curves = []
     for (name,), part in rows.group_by("surface", maintain_order=True):
         places = part["position"].to_numpy()

@@ -18,7 +18,7 @@ from rankloop.online.feedback.reading.folder import read_folders
 from rankloop.online.feedback.reading.request import Request, is_ubi_export
 from rankloop.online.feedback.reading.room import require_room
 from rankloop.online.feedback.reading.ubi import read_ubi
-from rankloop.readers.joining import keys_of, no_match, read_described
+from rankloop.readers.joining import keys_of, no_match, read_described, rows_offered
 from rankloop.readers.tables import Source, first_columns, name_of, sources_of
 
 Logs = Source | Sequence[Source] | RankingData
@@ -65,7 +65,7 @@ def _joined(log: ClickLog, features: Source, request: Request) -> ClickLog:
     queries = log.pages["query"].fill_null(log.shown.query_ids).gather(log.page_of)
     wanted = pl.DataFrame({"query": queries, "doc": log.pair_names["doc_id"].gather(log.pairs)})
     offered = keys_of(table)
-    rows = wanted.join(offered, on=["query", "doc"], how="left", maintain_order="left")["row"]
+    rows = rows_offered(wanted, offered)
     if not rows.count():
         raise no_match(wanted, log.name, offered, table.origin.name)
     described = rows.is_not_null().to_numpy()
