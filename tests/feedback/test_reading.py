@@ -131,7 +131,7 @@ VARIANTS = {
     "dates": TABLE.with_columns(pl.from_epoch("time").dt.strftime("%d.%m.%Y %H:%M")),
     "users only on clicks": TABLE.with_columns(user_id=pl.when(clicked=1).then("user_id")),
     "a robot": pl.concat(
-        [TABLE, click_table(400, 5).with_columns(user_id=-1, clicked=1)], how="vertical_relaxed"
+        [TABLE, click_table(400, 5).with_columns(user_id=777, clicked=1)], how="vertical_relaxed"
     ),
     "items not shown": pl.concat([TABLE, TABLE.head(9).with_columns(position=None)]),
 }

@@ -18,6 +18,7 @@ from rankloop.online.feedback.bias.given import given_propensities
 from rankloop.online.feedback.offline.metrics import ClickMetric, parse_click_metrics
 from rankloop.online.feedback.offline.result import LOGGED_ORDER, OfflineEstimate
 from rankloop.online.feedback.offline.workflow import estimate_offline, in_log_order
+from rankloop.online.feedback.reading.request import position_column
 from rankloop.online.feedback.reading.workflow import Logs, read_clicks
 from rankloop.ranking.evaluation.columns import find_positions, find_scores
 from rankloop.ranking.evaluation.systems import by_name, free_name, line_up
@@ -36,12 +37,13 @@ def _naming_the_plain_reading(verb: Callable[..., T]) -> Callable[..., T]:
         try:
             return verb(data, *arguments, **options)
         except InputError as error:
-            unplaced = options | {"ignore": [*listed(options.get("ignore")), "position"]}
+            position = position_column(glance(data, options).columns) or "position"
+            unplaced = options | {"ignore": [*listed(options.get("ignore")), position]}
             if glance(data, unplaced).kind != "table":
                 raise
             raise InputError(
                 f"{error}\nThe table with positions and clicks is read as a click log. To take its "
-                "clicks as judgments, with no correction for position, give --ignore position."
+                f"clicks as judgments, with no correction for position, give --ignore {position}."
             ) from error
 
     return run

@@ -69,7 +69,6 @@ def glance(
     from rankloop.core.data import RankingData
     from rankloop.online.events import EventFolder
     from rankloop.online.feedback.reading.request import is_click_table, is_ubi_export
-    from rankloop.readers.columns import named
     from rankloop.readers.loaded import Loaded
     from rankloop.readers.tables import flattened, name_of, sources_of
     from rankloop.sessions.reading.formats import format_of, is_session_log
@@ -98,8 +97,8 @@ def glance(
     may_be_sessions = not said and given.get("features") is None
     if may_be_sessions and is_session_log(form, start, given.get("query"), given.get("user")):
         return Glance("sessions", names)
-    free = [name for name in names if not named(listed(given.get("ignore")), name)]
-    return Glance("clicks" if is_click_table(free, given.get("label")) else "table", names)
+    is_log = is_click_table(names, given.get("label"), listed(given.get("ignore")))
+    return Glance("clicks" if is_log else "table", names)
 
 
 def refuse_options(kind: str, **options: object) -> None:

@@ -14,12 +14,11 @@ from rankloop.core.data import RankingData, labels_of, query_of_rows, rows_of, t
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
 from rankloop.online.feedback.models.pages import Codes
-from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
+from rankloop.ranking.model.hashing import Hashes, scrambled
 
 GROUPS = 2048
 """Intervals treat each of so many groups of users as one draw, whatever the size of the log."""
-_HELD_OUT = 0.2
-_MARKS_AT_ONCE = 100_000
+_HELD_OUT, _MOST_UNTIMED = 0.2, 0.05
 _OF_ROWS = ("positions", "clicked", "pinned", "described", "pairs", "likeness", "standing")
 
 
@@ -85,15 +84,6 @@ class ClickLog:
     def top_docs(self) -> pl.Series:
         return self.pair_names["doc_id"].gather(self.pairs[self.shown.offsets[:-1]])
 
-    @cached_property
-    def marks(self) -> Hashes:
-        """What a page is known by in another log. Models store these, so they must not change."""
-        time = pl.col("time").cast(pl.Int64, strict=False)
-        facts = [pl.lit(self.shown.query_ids), pl.col("query"), time, pl.lit(self.top_docs)]
-        texts = self.pages.select(pl.concat_str(facts, separator="\n", ignore_nulls=True))
-        parts = texts.iter_slices(_MARKS_AT_ONCE)
-        return np.concatenate([hash_ids(part.to_series().to_list()) for part in parts])
-
 
 @dataclass(frozen=True, eq=False)
 class Division:
@@ -137,7 +127,8 @@ def newest_pages(log: ClickLog, seed: int) -> tuple[Mask, str]:
     if log.searches < 2:
         raise InputError(f"{log.name} has one search, so none can be held out. Give a longer log.")
     times = log.pages["time"].fill_null(-np.inf).to_numpy()
-    is_timed = times.min() < times.max()
+    # Where many times are blank, those that are there may have come with the clicks.
+    is_timed = times.min() < times.max() and np.isinf(times).mean() <= _MOST_UNTIMED
     names = pl.struct(search=log.shown.query_ids, query="query", top=log.top_docs)
     order = times if is_timed else scrambled(log.pages.select(names.hash())[:, 0].to_numpy(), seed)
     values, counts = np.unique(order, return_counts=True)
@@ -146,5 +137,5 @@ def newest_pages(log: ClickLog, seed: int) -> tuple[Mask, str]:
     count = counted(int(is_later.sum()), "search")
     how = f"the newest {count}"
     if not is_timed:
-        how = f"{count} drawn at random, as the log has no times to go by (--time)"
+        how = f"{count} drawn at random, as the log lacks times to go by (--time)"
     return is_later, how

@@ -14,6 +14,7 @@ from rankloop.online.feedback.bias.stopping import STOPPING, stop_at_a_click
 from rankloop.online.feedback.held_out import pages_of, try_models
 from rankloop.online.feedback.judgments import judge
 from rankloop.online.feedback.log import ClickLog
+from rankloop.online.feedback.marks import are_among, marks_of
 from rankloop.online.feedback.models import find_click_model
 from rankloop.online.feedback.models.pages import distinct
 from rankloop.online.feedback.result import Clicks
@@ -60,7 +61,7 @@ def study_clicks(
         warnings.append(
             f"The judgments rest on {model}'s view of how users read, which is untested."
         )
-    if test is not None and np.isin(test.marks, log.marks).mean() > 0.5:
+    if test is not None and are_among(test, marks_of(log)).mean() > 0.5:
         warnings.append(
             f"Most of {test.name} is also in {log.name}, which flatters the perplexity."
         )

@@ -14,6 +14,7 @@ from rankloop.online.feedback.bias.stopping import stop_at_a_click
 from rankloop.online.feedback.learning.lessons import lessons_of
 from rankloop.online.feedback.learning.result import ClickTraining
 from rankloop.online.feedback.log import ClickLog, Division, hold_out, take_pages
+from rankloop.online.feedback.marks import are_among, marks_of
 from rankloop.online.feedback.offline.comparing import compare_orders
 from rankloop.online.feedback.offline.memory import remember
 from rankloop.online.feedback.offline.metrics import ClickMetric
@@ -128,7 +129,7 @@ def _lessons(log: ClickLog, propensities: Propensities, seed: int) -> Pool:
 
 
 def _apart_from(log: ClickLog, test: ClickLog, warnings: list[str]) -> ClickLog:
-    is_shared = np.isin(log.marks, test.marks)
+    is_shared = are_among(log, marks_of(test))
     if is_shared.all():
         raise InputError(f"Every search of {log.name} is also in {test.name}. Give --test others.")
     if not is_shared.any():

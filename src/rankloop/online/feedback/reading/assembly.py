@@ -11,8 +11,6 @@ from rankloop.core.data import Origin, RankingData
 from rankloop.core.errors import InputError
 from rankloop.core.schema import Schema
 from rankloop.core.words import counted
-from rankloop.online.experiments.checks import robot_limit
-from rankloop.online.experiments.counted import Counted
 from rankloop.online.feedback.log import GROUPS, ClickLog
 from rankloop.online.feedback.models.pages import Codes
 from rankloop.online.feedback.reading.codebook import as_category
@@ -21,18 +19,18 @@ from rankloop.online.feedback.reading.layout import (
     bounds,
     count_by_page,
     in_pages,
-    keep_rows,
 )
 from rankloop.online.feedback.reading.likeness import find_likeness
 from rankloop.online.feedback.reading.pairs import number_pairs
 from rankloop.online.feedback.reading.request import Request
+from rankloop.online.feedback.reading.robots import without_robots
 from rankloop.online.feedback.reading.room import require_room
 from rankloop.online.feedback.reading.screening import known_before_ranking
 from rankloop.ranking.model.hashing import hash_rows
 
 LATER_PAGES = "later pages"
 _MOST_SURFACES = 100
-_FEWEST_USERS = 20
+_FEWEST_USERS = _FEWEST_BLANKS = 20
 _OF_PAGES = {
     **dict.fromkeys(("query", "user", "surface"), pl.lit(None, pl.String)),
     "time": pl.lit(None, pl.Float64),
@@ -55,6 +53,7 @@ class Showings:
     """Which columns were used as what."""
     notes: Sequence[str] = ()
     is_flat: bool = False
+    query_column: str | None = None
 
 
 def in_runs(rows: pl.DataFrame) -> Layout:
@@ -83,7 +82,8 @@ def assemble(showings: Showings, request: Request) -> ClickLog:
     name = table.origin.name
     runs = runs.with_columns(**{k: v for k, v in _OF_PAGES.items() if k not in runs.columns})
     pages, rows = in_pages(runs, _with_documents(showings.rows, table), name, notes)
-    pages, rows = _without_robots(_placed(pages, rows, name, notes), rows, notes)
+    _require_whole_pages(pages, rows, name, request.is_for_ranking)
+    pages, rows = without_robots(_placed(pages, rows, name, notes), rows, notes)
     clicked, pinned = _flags(rows, "clicked", False), _flags(rows, "pinned", False)
     rewards = rows["reward"].to_numpy() if "reward" in rows.columns else clicked.astype(np.float64)
     _require_clicks(clicked, (rewards > 0) & ~pinned, name)
@@ -176,19 +176,23 @@ def _from_the_top(pages: pl.DataFrame, rows: pl.DataFrame) -> Codes:
     return positions
 
 
-def _without_robots(pages: pl.DataFrame, rows: pl.DataFrame, notes: list[str]) -> Layout:
-    acts = pages.select("user", acts=1 + count_by_page(pages, rows["clicked"].to_numpy()))
-    users = acts.drop_nulls("user").group_by("user").sum()
-    limit = robot_limit(Counted.of(users["acts"].to_numpy().astype(np.float64)))
-    robots = users.filter(pl.col("acts") > limit)["user"]
-    if robots.is_empty():
-        return pages, rows
-    notes.append(
-        f"Left out {counted(len(robots), 'user')} with over {limit:,.0f} searches and clicks, as "
-        "likely robots."
-    )
-    is_robot = pages["user"].is_in(robots.implode()).fill_null(False).to_numpy()
-    return keep_rows(pages, rows, ~is_robot.repeat(pages["size"].to_numpy()))
+def _require_whole_pages(
+    pages: pl.DataFrame, rows: pl.DataFrame, name: str, is_for_ranking: bool
+) -> None:
+    if is_for_ranking and (pages["size"] > 1).sum() < len(pages) / 100:
+        raise InputError(
+            f"Nearly every search of {name} has one row, so there is nothing to reorder. Name "
+            "the column that the rows of a page share with --search."
+        )
+    for fact in ("query", "surface"):
+        is_known = pages[fact].is_not_null().to_numpy()
+        if is_known.any() and pages[fact].null_count() >= _FEWEST_BLANKS:
+            has_click = count_by_page(pages, rows["clicked"].to_numpy()) > 0
+            if np.array_equal(is_known, has_click):
+                raise InputError(
+                    f"{name} gives the {fact} only for searches with a click, so the others "
+                    "would not count. Fill it in for all, or leave its column out with --ignore."
+                )
 
 
 def _require_clicks(clicked: Mask, earns: Mask, name: str) -> None:

@@ -11,10 +11,10 @@ import polars as pl
 from rankloop.core.data import Origin
 from rankloop.core.errors import InputError, quoted
 from rankloop.core.words import counted
-from rankloop.online.events.kinds import CLICKS
+from rankloop.online.events.kinds import CLICKS, is_deed
 from rankloop.online.events.roles import USUAL_NAMES
 from rankloop.online.feedback.reading.assembly import Showings, featureless
-from rankloop.online.feedback.reading.request import Request, click_columns
+from rankloop.online.feedback.reading.request import SHOWN_AT, Request, click_columns
 from rankloop.online.feedback.reading.room import require_room
 from rankloop.online.feedback.reading.scanning import scan
 from rankloop.readers.columns import USER_NAMES, find_column, named, plain
@@ -28,7 +28,7 @@ from rankloop.readers.tables import Source, name_of
 _NAMES = {
     "search": ("search_id", "request_id", "serp_id", "list_id"),
     "query": ("query", "query_text", "user_query", "search_query", "query_id", "qid"),
-    "position": ("position", "pos", "item_rank", "rank"),
+    "position": (*SHOWN_AT, "rank"),
     "user": (*USER_NAMES, "session_id"),
     "time": (*USUAL_NAMES["time"], "query_time", "search_time"),
     "surface": ("surface",),
@@ -41,6 +41,9 @@ _OF_THE_OLD_RANKER = re.compile(
     r"team|variant|arm|ranker|model(version)?|experiment|stage|propensity|slot|pos"
     r"|(is|was)?(viewed|seen|examined)"
     r"|(rankloop)*(old|logged|logging|served|production|ranker|ranking|model)?(score|position|rank)"
+)
+_OF_LOOKING = re.compile(
+    r"(is|was)?(in)?(viewport|visible)|(dwell(time)?|timeonpage)(ms|s|sec|seconds)?"
 )
 
 
@@ -55,6 +58,11 @@ def read_flat(sources: Sequence[Source], names: Sequence[str], request: Request)
         for column in free
         if _OF_THE_OLD_RANKER.fullmatch(plain(column))
     }
+    reasons |= {
+        column: "its name says that it is known only once the page was shown (or give --use)"
+        for column in free
+        if is_deed(column) or _OF_LOOKING.fullmatch(plain(column))
+    }
     reasons |= dict.fromkeys(weights, "it is part of the reward")
     ranked_by = [column for score in request.scores for column in named(names, score)]
     silent = [*roles.values(), *ranked_by]
@@ -63,7 +71,7 @@ def read_flat(sources: Sequence[Source], names: Sequence[str], request: Request)
         "doc": request.columns.get("doc"),
         "labels": "unused",
         "ignore": [*request.ignore, *reasons, *silent],
-        "keep": [*request.scores, *request.by],
+        "keep": [*(request.scores if request.features is None else ranked_by), *request.by],
         "use": request.use,
     }
     rest = assign_roles(names, TableRequest(**choices), name)
@@ -93,6 +101,7 @@ def read_flat(sources: Sequence[Source], names: Sequence[str], request: Request)
         replace(table, origin=replace(table.origin, left_out=left_out)),
         ", ".join(f"{_TITLES.get(role, role)} = {column}" for role, column in roles.items()),
         is_flat=True,
+        query_column=roles.get("query", roles.get("search")),
     )
 
 

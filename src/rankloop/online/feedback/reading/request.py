@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rankloop.online.events.kinds import is_deed
 from rankloop.online.events.roles import is_click_tally
 from rankloop.readers.columns import LABEL_NAMES, named, plain
 from rankloop.readers.tables import Source
 
+SHOWN_AT = ("position", "pos", "item_rank")
 UBI_RESULTS = ("query_response_hit_ids", "query_response_object_ids")
 
 
@@ -40,13 +42,19 @@ def click_columns(names: Sequence[str]) -> list[str]:
     return named(tallies, "clicked") or [name for name in tallies if not _counts(name)] or tallies
 
 
-def is_click_table(names: Sequence[str], label: str | None) -> bool:
-    """Whether the table has positions, and its labels would be clicks."""
-    if not named(names, "position"):
+def position_column(names: Sequence[str]) -> str | None:
+    return next((column for name in SHOWN_AT for column in named(names, name)), None)
+
+
+def is_click_table(names: Sequence[str], label: str | None, ignore: Sequence[str] = ()) -> bool:
+    """Whether the table has positions, and its labels would be clicks or follow from them."""
+    position = position_column(names)
+    if position is None or named(ignore, position):
         return False
-    if label is not None:
-        return is_click_tally(label)
+    names = [name for name in names if not named(ignore, name)]
     found = click_columns(names)
+    if label is not None:
+        return is_click_tally(label) or (bool(found) and is_deed(label))
     rivals = set(LABEL_NAMES) - {"clicked"} if found and _counts(found[0]) else {"label"}
     return bool(found) and not any(named(names, rival) for rival in rivals)
 

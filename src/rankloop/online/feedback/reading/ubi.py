@@ -9,7 +9,13 @@ from rankloop.core.data import Origin
 from rankloop.core.errors import InputError
 from rankloop.online.events import repairs
 from rankloop.online.events.database import among, scratch_database
-from rankloop.online.events.kinds import IMPRESSIONS, click_codes, codes_of, weights_of
+from rankloop.online.events.kinds import (
+    IMPRESSIONS,
+    active_codes,
+    click_codes,
+    codes_of,
+    weights_of,
+)
 from rankloop.online.events.labels import Labels
 from rankloop.online.feedback.reading.assembly import Showings, featureless, in_runs
 from rankloop.online.feedback.reading.cells import ids_of, positions_of, times_of
@@ -47,17 +53,21 @@ def read_ubi(sources: Sequence[Source], request: Request) -> Showings:
         for source in sources
         for batch in read_batches(source, skip=lambda name: True)
     )
-    for role in (*request.columns, *(f"by {by}" for by in request.by)):
-        if not records[role].count():
-            raise InputError(
-                f"No record of {name} has {fields[role]!r} (--{role.split()[0]}). Give the "
-                "field's whole path, as in event_attributes.device."
-            )
     kinds = labels.names
     records = records.with_columns(user=_people(records))
-    facts = ["query", "user", "surface", *(f"by {by}" for by in request.by)]
+    # A field that only clicks carry would part the searches with a click from those without.
+    is_act = pl.col("kind").is_in(active_codes(kinds)) & pl.col("results").is_null()
+    facts = ["query", "surface", *(f"by {by}" for by in request.by)]
+    records = records.with_columns(pl.when(~is_act.fill_null(False)).then(pl.col(facts)))
+    for role in (*request.columns, *(f"by {by}" for by in request.by)):
+        if not records[role].count():
+            what = "query or impression" if role in facts else "record"
+            raise InputError(
+                f"No {what} of {name} has {fields[role]!r} (--{role.split()[0]}). Give the "
+                "field's whole path, as in event_attributes.device."
+            )
     searches = records.drop_nulls("search").sort("time", nulls_last=True, maintain_order=True)
-    searches = searches.group_by("search").agg(pl.col("time", *facts).drop_nulls().first())
+    searches = searches.group_by("search").agg(pl.col("time", "user", *facts).drop_nulls().first())
     rows = _shown(records, codes_of(kinds, IMPRESSIONS), name).join(searches, on="search")
     rows = rows.sort("time", "search", "position").with_columns(page=pl.col("search"))
     acts, notes = _acts(records, kinds, request)

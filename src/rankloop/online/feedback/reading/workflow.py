@@ -36,8 +36,12 @@ def read_clicks(log: Logs, request: Request) -> ClickLog:
     sources = sources_of(log)
     own = request if request.features is None else replace(request, ignore=(), use=())
     with track("Reading the click log"):
-        found = assemble(_showings(sources, own), own)
-    return found if request.features is None else _joined(found, request.features, request)
+        showings = _showings(sources, own)
+        found, query = assemble(showings, own), showings.query_column
+        del showings
+    if request.features is None:
+        return found
+    return _joined(found, request.features, request.columns.get("query", query), request)
 
 
 def _showings(sources: Sequence[Source], request: Request) -> Showings:
@@ -52,11 +56,11 @@ def _showings(sources: Sequence[Source], request: Request) -> Showings:
     return read_flat(sources, names, request)
 
 
-def _joined(log: ClickLog, features: Source, request: Request) -> ClickLog:
+def _joined(log: ClickLog, features: Source, query: str | None, request: Request) -> ClickLog:
     """With the features of another table, matched on query and document."""
     table = read_described(
         features,
-        query=request.columns.get("query"),
+        query=query,
         doc=request.columns.get("doc"),
         ignore=request.ignore,
         use=request.use,
