@@ -178,6 +178,20 @@ def test_training_on_a_local_master_opens_no_port(spark, tmp_path, monkeypatch):
     assert model.training.test.systems[0].metrics == again and again["ndcg@10"].mean > 0.8
 
 
+def test_test_queries_beyond_the_sample_are_not_trained_on(spark, monkeypatch):
+    monkeypatch.setattr("rankloop.spark.boosting.is_offline", lambda: False)
+    monkeypatch.setattr("rankloop.ranking.sharded.samples._MOST_ROWS", 1500)
+    table = inputs.judgments(numbered=True)
+    number = pl.col("query_id").cast(int)
+    copies = table.filter(number.is_between(100, 179)).with_columns(
+        query_id="t" + pl.col("query_id")
+    )
+    test = pl.concat([table.filter(number < 100).with_columns(label=pl.col("label") // 2), copies])
+    model = rl.train(table, test=test, engine=spark, params={"n_estimators": 2})
+    assert "random queries of" in model.training.method
+    assert model.record["data"]["rows"] == len(table) - len(test)
+
+
 def test_killing_an_executor_changes_nothing(spark, tmp_path):
     folder = inputs.scattered(tmp_path / "log", inputs.ab_events())
     context, options = spark.sparkContext, {"per_event": True, **inputs.BY_VALUE}

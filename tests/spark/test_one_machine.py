@@ -145,7 +145,7 @@ def test_only_a_local_master_is_bound_to_loopback(tmp_path):
         settings, _ = settings_for(master, tmp_path)
         assert settings["spark.driver.bindAddress"] == "127.0.0.1"
         assert settings["spark.ui.enabled"] == "false"
-    for master in ("yarn", "spark://localhost:7077", None):
+    for master in ("yarn", "spark://localhost:7077"):
         assert "127.0.0.1" not in str(settings_for(master, tmp_path))
 
 

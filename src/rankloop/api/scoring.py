@@ -17,8 +17,7 @@ from rankloop.core.results import Paragraph, Part, Result
 from rankloop.ranking.model import Model, load
 from rankloop.ranking.model.columns import as_in_training
 from rankloop.ranking.model.folder import refuse_model_file
-from rankloop.ranking.sharded.ranks import positions_of as positions_of
-from rankloop.ranking.sharded.ranks import score_tables
+from rankloop.ranking.sharded.ranks import positions_of, score_tables
 from rankloop.readers.judgments import Judgments, read
 from rankloop.readers.roles import Request
 from rankloop.readers.splits import Tables, is_address
@@ -68,6 +67,8 @@ def rank(
     is "spark", with a `master`, or a SparkSession. A Spark DataFrame brings its own.
     """
     on_spark = wants_spark(engine, master, data, out)
+    if out is None and any(map(is_address, data if isinstance(data, list | tuple) else [data])):
+        raise InputError("Rows read from an address stay on Spark. Give `out`, or a DataFrame.")
     if out is not None and not is_address(out):
         if isinstance(data, RankingData):
             raise InputError(

@@ -14,9 +14,8 @@ from py4j.protocol import Py4JJavaError
 from rankloop.core.data import offsets_of
 from rankloop.core.engine import Parts
 from rankloop.core.words import counted
-from rankloop.ranking.forest import from_xgboost
 from rankloop.ranking.rankers import xgboost as embedded
-from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists
+from rankloop.ranking.rankers.protocol import Fit, Job, Lists, Settings
 from rankloop.ranking.rankers.settings import blaming_settings
 from rankloop.ranking.rankers.sizing import MOST_TREES, PATIENCE, size_of
 from rankloop.ranking.sharded.lessons import STOP, Course, Lesson
@@ -25,7 +24,7 @@ from rankloop.spark.engine import SparkParts
 from rankloop.spark.reader import partition_number
 from rankloop.spark.session import is_local
 
-_CELLS_PER_WORKER, _QUERIES_PER_WORKER, _USUAL_TREES = 2_000_000, 200, 300
+_CELLS_PER_WORKER, _QUERIES_PER_WORKER = 2_000_000, 200
 _COLUMNS = "features array<float>, label double, qid int, stops boolean"
 
 
@@ -71,7 +70,7 @@ def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ..
     logging.getLogger("XGBoost-PySpark").setLevel(logging.WARNING)
     session, width = lessons.engine.session, len(course.schema.names)
     settings = _settings(course)
-    trees = settings.pop("n_estimators", MOST_TREES if course.stops_early else _USUAL_TREES)
+    trees = settings.pop("n_estimators", MOST_TREES if course.stops_early else embedded.USUAL_TREES)
     counts = lessons.rdd.map(lambda lesson: (partition_number(), len(lesson.uses))).collect()
     # XGBoost wants small whole numbers as ids, and hashes would collide.
     firsts = dict(
@@ -81,9 +80,8 @@ def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ..
             strict=False,
         )
     )
-    is_ndcg = settings["objective"] == "rank:ndcg"
     pieces = lessons.rdd.flatMap(
-        lambda lesson: _pieces(lesson, firsts[partition_number()], course, is_ndcg)
+        lambda lesson: _pieces(lesson, firsts[partition_number()], course, settings)
     )
     rows = session.createDataFrame(pieces, "piece binary").mapInArrow(_unpacked, _COLUMNS)
     workers = min(
@@ -91,7 +89,7 @@ def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ..
         math.ceil(course.rows * width / _CELLS_PER_WORKER),
         math.ceil(course.queries / _QUERIES_PER_WORKER),
     )
-    learner = {"eval_metric": "ndcg@30", "verbosity": 0, "ndcg_exp_gain": False, **settings}
+    learner = embedded.UNDERLYING | settings
     if course.stops_early:
         learner |= {"validation_indicator_col": "stops", "early_stopping_rounds": PATIENCE}
     with blaming_settings("XGBoost", course.params, Py4JJavaError):
@@ -108,16 +106,7 @@ def _on_workers(lessons: SparkParts, course: Course) -> tuple[Fit, tuple[str, ..
             **learner,
         )
         model = ranker.fit(rows).get_booster()
-    if course.stops_early:
-        model = model[: model.best_iteration + 1]
-    gains, grown = model.get_score(importance_type="total_gain"), model.num_boosted_rounds()
-    fit = Fit(
-        from_xgboost(model),
-        settings | {"n_estimators": grown},
-        np.array([gains.get(f"f{column}", 0.0) for column in range(width)]),
-        {SOLE_BOOSTER: grown},
-        {"xgboost.json": bytes(model.save_raw("json"))},
-    )
+    fit = embedded.fit_of(model, settings, course.stops_early)
     return fit, (f"The trees were grown on Spark, by {counted(max(workers, 1), 'worker')}.",)
 
 
@@ -125,26 +114,19 @@ def _settings(course: Course) -> dict[str, Any]:
     """Those of the `xgboost` ranker for a table of this size. Spark sets the threads."""
     features = np.broadcast_to(np.float32(0), (course.rows, len(course.schema.names)))
     size = size_of(Lists(features, np.empty(0), np.arange(course.queries + 1), {}))
-    return {
-        "objective": "rank:ndcg",
-        "learning_rate": size.learning_rate,
-        "max_depth": round(np.log2(size.leaves)),
-        "min_child_weight": (size.rows_per_leaf - 1) / 20,
-        "colsample_bytree": size.feature_share,
-        "subsample": 0.8,
-        "seed": course.seed,
-        **course.params,
-    }
+    return {**embedded.usual_settings(size, course.seed), **course.params}
 
 
-def _pieces(lesson: Lesson, first: int, course: Course, is_ndcg: bool) -> Iterator[tuple[bytes]]:
+def _pieces(
+    lesson: Lesson, first: int, course: Course, settings: Settings
+) -> Iterator[tuple[bytes]]:
     lists, uses = lesson.only(course.uses), lesson.uses[np.isin(lesson.uses, course.uses)]
     features = lists.finite_features()
     offsets = np.arange(0, features.size + 1, features.shape[1], dtype=np.int32)
     batch = pa.record_batch(
         {
             "features": pa.ListArray.from_arrays(offsets, features.ravel()),
-            "label": np.exp2(lists.grades) - 1 if is_ndcg else lists.grades,
+            "label": embedded.targets(lists, settings),
             "qid": np.repeat(np.arange(len(uses), dtype=np.int32) + first, lists.sizes),
             "stops": np.repeat(uses == STOP, lists.sizes),
         }

@@ -52,16 +52,16 @@ def session_for(given: Any, master: str | None) -> Iterator[SparkSession]:
     yield running
 
 
-def settings_for(master: str | None, scratch: Path) -> tuple[dict[str, str], dict[str, str]]:
+def settings_for(master: str, scratch: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Spark's settings and environment. A cluster keeps its own network, memory and Python."""
     settings = {
         "spark.app.name": "rankloop",
         "spark.ui.showConsoleProgress": "false",
         "spark.executorEnv.POLARS_MAX_THREADS": "1",
-        **({} if master is None else {"spark.master": master}),
+        "spark.master": master,
     }
     environment = {"LOG4J_CONFIGURATION_FILE": str(Path(__file__).with_name("log4j2.properties"))}
-    if master is not None and is_local(master):
+    if is_local(master):
         settings |= {
             "spark.driver.host": _LOOPBACK,
             "spark.driver.bindAddress": _LOOPBACK,
@@ -91,11 +91,13 @@ def started(master: str | None) -> Iterator[SparkSession]:
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(home, "bin", "java") if home else "java"):
         raise InputError(_JAVA)
+    if master is None and is_submitted:
+        SparkContext._ensure_initialized()
+        master = SparkConf().get("spark.master")
+    master = master or "local[*]"
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        settings, environment = settings_for(
-            master or (None if is_submitted else "local[*]"), scratch
-        )
+        settings, environment = settings_for(master, scratch)
         with track("Starting Spark"), _environment(environment):
             if SparkContext._gateway is None and not is_submitted:
                 stack.enter_context(_jvm(settings))

@@ -6,16 +6,18 @@ import numpy as np
 import xgboost
 from xgboost.core import XGBoostError
 
+from rankloop.core.arrays import Floats
 from rankloop.core.progress import Advance, track
 from rankloop.ranking.forest import from_xgboost
 from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Job, Lists, Settings
 from rankloop.ranking.rankers.settings import blaming_settings, main_names, require_count
-from rankloop.ranking.rankers.sizing import PATIENCE, size_of, tree_count
+from rankloop.ranking.rankers.sizing import PATIENCE, Size, size_of, tree_count
 
 if TYPE_CHECKING:
     from optuna import Trial
 
-LIBRARY = "xgboost"
+LIBRARY, USUAL_TREES = "xgboost", 300
+UNDERLYING: dict[str, Any] = {"eval_metric": "ndcg@30", "verbosity": 0, "ndcg_exp_gain": False}
 _ALIASES = {
     "alpha": "reg_alpha",
     "eta": "learning_rate",
@@ -53,27 +55,29 @@ def suggest(trial: "Trial") -> Settings:
     }
 
 
-def fit(job: Job) -> Fit:
-    size = size_of(job.train)
-    settings: dict[str, Any] = {
+def usual_settings(size: Size, seed: int) -> dict[str, Any]:
+    return {
         "objective": "rank:ndcg",
         "learning_rate": size.learning_rate,
         "max_depth": round(np.log2(size.leaves)),
         "min_child_weight": (size.rows_per_leaf - 1) / 20,
         "colsample_bytree": size.feature_share,
         "subsample": 0.8,
-        "seed": job.seed,
-        "nthread": size.threads,
-        **job.params,
+        "seed": seed,
     }
-    trees = tree_count(job, settings.pop("n_estimators", None), usual=300)
+
+
+def fit(job: Job) -> Fit:
+    size = size_of(job.train)
+    settings = usual_settings(size, job.seed) | {"nthread": size.threads, **job.params}
+    trees = tree_count(job, settings.pop("n_estimators", None), usual=USUAL_TREES)
     with (
         blaming_settings("XGBoost", job.params, XGBoostError),
         track("Growing trees", None if job.stop_on else trees) as advance,
     ):
         train = _matrix(job.train, settings, None)
         model = xgboost.train(
-            {"eval_metric": "ndcg@30", "verbosity": 0, "ndcg_exp_gain": False} | settings,
+            UNDERLYING | settings,
             train,
             trees,
             evals=[(_matrix(job.stop_on, settings, train), "valid")] if job.stop_on else [],
@@ -81,25 +85,32 @@ def fit(job: Job) -> Fit:
             verbose_eval=False,
             callbacks=[_Progress(advance)],
         )
-    if job.stop_on:
+    return fit_of(model, settings, job.stop_on is not None)
+
+
+def fit_of(model: xgboost.Booster, settings: dict[str, Any], stopped_early: bool) -> Fit:
+    if stopped_early:
         model = model[: model.best_iteration + 1]
     forest, gains = from_xgboost(model), model.get_score(importance_type="total_gain")
     return Fit(
         forest,
         settings | {"n_estimators": model.num_boosted_rounds()},
-        np.array([gains.get(f"f{column}", 0.0) for column in range(train.num_col())]),
+        np.array([gains.get(f"f{column}", 0.0) for column in range(model.num_features())]),
         {SOLE_BOOSTER: model.num_boosted_rounds()},
         {"xgboost.json": bytes(model.save_raw("json"))},
     )
 
 
+def targets(lists: Lists, settings: Settings) -> Floats:
+    """XGBoost's own exponential gain takes whole labels only, so it is given the gains."""
+    return np.exp2(lists.grades) - 1 if settings["objective"] == "rank:ndcg" else lists.grades
+
+
 def _matrix(lists: Lists, settings: Settings, like: xgboost.DMatrix | None) -> xgboost.DMatrix:
     features = lists.finite_features()
-    # XGBoost's own exponential gain takes whole labels only, so it is given the gains.
-    is_ndcg = settings["objective"] == "rank:ndcg"
     return xgboost.QuantileDMatrix(
         features,
-        np.exp2(lists.grades) - 1 if is_ndcg else lists.grades,
+        targets(lists, settings),
         group=lists.sizes,
         weight=lists.weights,
         feature_types=[

@@ -103,6 +103,13 @@ def table_of(
     ), rows
 
 
+def marks(schema: Schema, origin: Origin, frames: Iterator[pl.DataFrame]) -> Iterator[Hashes]:
+    """A hash of each query's id, and one of its rows."""
+    for frame in frames:
+        data, _ = table_of(frame, schema, origin)
+        yield np.concatenate((hash_ids(data.query_ids), contents(data)))
+
+
 @dataclass(frozen=True)
 class Teacher:
     schema: Schema
@@ -110,7 +117,7 @@ class Teacher:
     preprocessing: Preprocessing
     dealer: Dealer
     test: Any
-    """Shared: the user's test table, or None."""
+    """Shared: a sample of the user's test table and, if that is not all, the whole's `marks`."""
     top: float
     """The whole table's highest grade, which decides how grades are mapped."""
 
@@ -118,8 +125,12 @@ class Teacher:
         for frame in frames:
             data, cells = table_of(frame, self.schema, self.origin)
             uses, pool = self.dealer.uses(data), Pool(data, self.dealer.seed)
-            if self.test.value is not None:
-                uses[shared_queries(data, self.test.value)[0]] = SHARED
+            sample, whole = self.test.value
+            if sample is not None:
+                uses[shared_queries(data, sample)[0]] = SHARED
+            if whole is not None:
+                is_copy = np.isin(contents(data), whole) & self.dealer.by_content
+                uses[is_copy | np.isin(hash_ids(data.query_ids), whole)] = SHARED
             order = pool.queries
             rows, offsets = pool.rows(order), offsets_of(data.sizes[order])
             with_top = np.append(labels_of(data), self.top), np.append(data.offsets, data.rows + 1)

@@ -19,7 +19,7 @@ from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.core.schema import Schema
 from rankloop.ranking.model import Model, Preprocessing
-from rankloop.ranking.model.hashing import KnownQueries, hash_ids, hash_rows, is_numbering
+from rankloop.ranking.model.hashing import Hashes, KnownQueries, hash_ids, hash_rows, is_numbering
 from rankloop.ranking.rankers.protocol import SOLE_BOOSTER, Fit, Settings
 from rankloop.ranking.sharded import lessons
 from rankloop.ranking.sharded.lessons import (
@@ -32,7 +32,7 @@ from rankloop.ranking.sharded.lessons import (
     Roll,
     Teacher,
 )
-from rankloop.ranking.sharded.queries import ROWS_PER_SHARD, outline, shard_by_query
+from rankloop.ranking.sharded.queries import ROWS_PER_SHARD, Shards, outline, shard_by_query
 from rankloop.ranking.sharded.rows import Noticed, chunks_of, read_rows
 from rankloop.ranking.sharded.samples import read_sample, sample_rows
 from rankloop.ranking.training import Recipe
@@ -96,6 +96,7 @@ def train_on_tables(
         preprocessing,
         dealer,
         theirs,
+        None if test is None or theirs is None else _beyond_the_sample(test, request, theirs),
     )
     roll = _joined(of_kind(taught, "roll").collect())
     exam = _exam(intake.pool, dealer, roll, theirs, test)
@@ -170,6 +171,20 @@ def _noticed(request: Request, split: Split) -> Iterator[Noticed]:
     yield sum((Noticed.of(split, rows) for rows in each), Noticed())
 
 
+def _sharded(tables: Tables, request: Request, sample: RankingData) -> Shards:
+    most = min(_CELLS_PER_SHARD // len(sample.schema.names), ROWS_PER_SHARD)
+    with track(f"Reading {tables.name}"):
+        return shard_by_query(tables, [request], lessons.with_features, most)
+
+
+def _beyond_the_sample(test: Tables, request: Request, sample: RankingData) -> Hashes | None:
+    """The marks of all the test queries, if the sample lacks some."""
+    if sample.rows == test.height:
+        return None
+    parts = _sharded(test, replace(request, doc=None, keep=()), sample).parts
+    return np.concatenate(parts.map(partial(lessons.marks, sample.schema, sample.origin)).collect())
+
+
 def _lessons(
     tables: Tables,
     request: Request,
@@ -177,14 +192,13 @@ def _lessons(
     preprocessing: Preprocessing,
     dealer: Dealer,
     test: RankingData | None,
+    marks: Hashes | None,
 ) -> Parts:
-    most = min(_CELLS_PER_SHARD // len(sample.schema.names), ROWS_PER_SHARD)
-    with track(f"Reading {tables.name}"):
-        shards = shard_by_query(tables, [request], lessons.with_features, most)
+    shards = _sharded(tables, request, sample)
     # Positions become grades within each query, so only the sample tells how high those go.
     is_turned = sample.origin.label_kind == "position"
     top = labels_of(sample).max() if is_turned else shards.noticed.top
-    shared = tables.engine.share(test)
+    shared = tables.engine.share((test, marks))
     return shards.parts.map(
         Teacher(sample.schema, sample.origin, preprocessing, dealer, shared, top)
     ).kept()
