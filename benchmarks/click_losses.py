@@ -1,8 +1,9 @@
-"""Where learning from clicks falls short on the Yahoo sample: the figures of docs/click-study.md.
+"""Where learning from clicks falls short on the two samples: the figures of docs/click-study.md.
 
 One source of error is taken away at a time. The seeds are not the study's.
 """
 
+import sys
 from collections import defaultdict
 from dataclasses import replace
 
@@ -24,7 +25,7 @@ from rankloop.ranking.training.fitting import Choices, fit
 from rankloop.ranking.training.pool import Pool
 
 SEEDS, CURVES_A_SEED, TOLERANCE = range(10, 15), 8, 0.05
-USERS_A_QUERY = (20, 60)
+USERS_FOR_CURVES = {"Yahoo sample": (20, 60), "MSLR sample": ()}
 
 
 def pools(train, log, attraction, seed):
@@ -54,8 +55,8 @@ def pools(train, log, attraction, seed):
     }
 
 
-def trial(seed, scores, curves):
-    train, *unasked = fold("Yahoo sample", seed, 0)
+def trial(sample, seed, scores, curves):
+    train, *unasked = fold(sample, seed, 0)
     weak, rng = study.weak_rankers(train, unasked[0], seed), np.random.default_rng(seed)
     catalogue = catalogue_of(train, {n: study.scores_of(m, train) for n, m in weak.items()}, rng)
     merges = study.interleavings(catalogue, weak)
@@ -64,11 +65,11 @@ def trial(seed, scores, curves):
         table = study.visit(catalogue, merges, "pbm", users * train.queries, rng)[-1]
         return read_clicks(table, Request())
 
-    log, columns = new_log(USERS_A_QUERY[0]), np.arange(train.features.shape[1])
+    log, columns = new_log(study.USERS_A_QUERY[sample]), np.arange(train.features.shape[1])
     for name, pool in pools(train, log, catalogue.appeal.attraction, seed).items():
         model = fit(pool, pool.queries, Recipe(seed=seed), Choices(columns, {}))
         scores[name] += [study.ndcg(model.score(data.features), data) for data in unasked]
-    for users in USERS_A_QUERY:
+    for users in USERS_FOR_CURVES[sample]:
         for _ in range(CURVES_A_SEED):
             curves[users] += measure_propensities(new_log(users)).curves
 
@@ -85,15 +86,21 @@ def curve_row(curves):
     ]
 
 
-if __name__ == "__main__":
+def tables(sample):
     scores, curves = defaultdict(list), defaultdict(list)
     for seed in SEEDS:
-        trial(seed, scores, curves)
+        trial(sample, seed, scores, curves)
     pooled = {name: np.concatenate(values) for name, values in scores.items()}
     rows = [
         [name, f"{values.mean():.4f}", estimate(values - pooled["corrected"]).text("+.4f")]
         for name, values in pooled.items()
     ]
-    print_table("NDCG@5", ["learnt from", "NDCG@5", "over the corrected model"], rows)
+    print_table(sample, ["learnt from", "NDCG@5", "over the corrected model"], rows)
     header = ["searches", "logs", "largest mean error", "covered", f"within {TOLERANCE}"]
-    print_table("The curve", header, [curve_row(each) for each in curves.values()])
+    if curves:
+        print_table("The curve", header, [curve_row(each) for each in curves.values()])
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or USERS_FOR_CURVES:
+        tables(name)
