@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rankloop as rl
-from rankloop.online.events import Event, Search
+from rankloop.online.events import Event, EventWriter, Search
 from rankloop.online.experiments import Experiment
 from rankloop.online.interleaving import METHODS
 from tests.experiments.logs import START, arms, check, decisions, interleaved, page_of, write
@@ -255,3 +255,21 @@ def test_repeated_events_are_reported_only_where_they_belong(tmp_path):
     Experiment("other", ["old", "new"], "old").save(tmp_path)
     found = [check(rl.analyze(tmp_path, experiment=e), "duplicates") for e in ("home", "other")]
     assert [(each.ok, each.count) for each in found] == [(False, 2), (True, 0)]
+
+
+def test_an_experiment_may_want_more_of_what_sounds_bad(cli, tmp_path):
+    metric = "error_recovered"
+    flags = "--stage", "ab", "--metric", metric, "--higher-is-better", metric, "--data", tmp_path
+    cli.json("experiment", "create", "home", "old", "new", *flags)
+    with EventWriter(tmp_path) as log:
+        for user in range(1200):
+            arm = ("old", "new")[user % 2]
+            log.add(Search(f"s{user}", f"u{user}", ["a"], variant=arm, experiment="home"))
+            if user // 2 % 10 < (6 if arm == "new" else 2):
+                log.add(Event(metric, search_id=f"s{user}", item_id="a"))
+    assert cli.json("experiment", "ship", "home", "--data", tmp_path)["winner"] == "new"
+
+
+def test_analyze_drops_no_flag_silently(cli, tmp_path):
+    assert "one column" in cli.refusal("analyze", tmp_path, "--by", "device", "--by", "country")
+    assert "--control" in cli.refusal("analyze", tmp_path, "--agreement", "--control", "old")

@@ -17,6 +17,7 @@ def show(result: Result, *, as_json: bool, report: Path | None = None) -> None:
         with progress_bars(), track("Drawing the report"):
             rl.report(result, report)
     if as_json:
+        tell(getattr(result, "warnings", ()))
         click.echo(json.dumps(result.to_dict(), allow_nan=False))
     else:
         from rich.console import Console

@@ -132,7 +132,8 @@ def _check(new: NewExperiment) -> None:
         guarded.append(metric if sign else guardrail)
         if sign:
             number(margin, "A guardrail's margin")
-    for metric in (*(new.metrics or ()), *guarded, *(new.lower_is_better or ())):
+    directed = (*(new.lower_is_better or ()), *(new.higher_is_better or ()))
+    for metric in (*(new.metrics or ()), *guarded, *directed):
         parts = metric.split("/")
         if len(parts) > 2 or "=" in metric or not all(map(str.strip, parts)):
             raise InputError(

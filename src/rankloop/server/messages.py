@@ -165,6 +165,7 @@ class NewExperiment(Body, kw_only=True):
     metrics: Names | None = None
     guardrails: Names | None = None
     lower_is_better: Names | None = None
+    higher_is_better: Names | None = None
 
 
 class Start(Body):

@@ -38,7 +38,10 @@ def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], A
 @_column("time", "times")
 @click.option("--per-event", is_flag=True, help="Sum each user's rows of an A/B table.")
 @click.option(
-    "--by", metavar="COLUMN", help="Also split the result by surface, device or the like."
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also split the result by surface, device or the like.",
 )
 @click.option("--value", metavar="KIND=WEIGHT,...", help="Weigh events, as in click=1,purchase=5.")
 @click.option(
@@ -72,7 +75,12 @@ def _several(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], A
 @options.as_json
 @options.seed
 def command(
-    log: tuple[Path, ...], report: Path | None, as_json: bool, agreement: bool, **settings: Any
+    log: tuple[Path, ...],
+    by: tuple[str, ...],
+    report: Path | None,
+    as_json: bool,
+    agreement: bool,
+    **settings: Any,
 ) -> None:
     """Give the verdict on an interleaving or A/B log.
 
@@ -80,13 +88,23 @@ def command(
     team), or a table with a row per user (user_id, variant, metrics). Several are read as one.
     """
     refuse_overwriting(report, log)
-    if agreement and (settings["engine"] == "spark" or settings["master"]):
-        raise InputError("--agreement does not run on Spark. Leave out --engine and --master.")
+    if len(by) > 1:
+        raise InputError("`analyze` splits by one column at a time. Run it once for each --by.")
+    if agreement:
+        _refuse_all_but("log", "agreement", "metrics", "report", "as_json", "seed")
     with output.progress_bars():
         result = (
             rl.agreement(log, metrics=settings["metrics"])
             if agreement
-            else rl.analyze(list(log), **settings)
+            else rl.analyze(list(log), by=next(iter(by), None), **settings)
         )
     output.tell(result.notes)
     output.show(result, as_json=as_json, report=report)
+
+
+def _refuse_all_but(*usable: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(str(option.name))
+        if option.name not in usable and source == click.core.ParameterSource.COMMANDLINE:
+            raise InputError(f"--agreement does not take {option.opts[0]}. Leave it out.")

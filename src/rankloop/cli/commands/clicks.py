@@ -46,5 +46,5 @@ def command(log: tuple[Path, ...], report: Path | None, as_json: bool, **setting
     refuse_overwriting(report, [*log, settings["test"]])
     with output.progress_bars():
         result = rl.clicks(list(log), **settings)
-    output.tell([*result.inputs, *(result.warnings if as_json else ())])
+    output.tell(result.inputs)
     output.show(result, as_json=as_json, report=report)

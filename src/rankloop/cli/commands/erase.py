@@ -18,6 +18,7 @@ from rankloop.cli import options, output
     help="Whose data to erase. Repeatable.",
 )
 @options.as_json
+@options.unused_seed
 def command(log: tuple[Path, ...], users: tuple[str, ...], as_json: bool) -> None:
     """Erase a user's pages and events, for good.
 

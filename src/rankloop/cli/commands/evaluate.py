@@ -53,7 +53,7 @@ _PATH = click.Path(path_type=Path)
 @options.engine
 @options.report
 @options.as_json
-@click.option("--seed", type=int, hidden=True, expose_value=False, help="Nothing here is random.")
+@options.unused_seed
 def command(
     data: tuple[Path, ...],
     model: tuple[Path, ...],

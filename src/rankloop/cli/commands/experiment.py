@@ -68,7 +68,8 @@ def _action(name: str, *parameters: Callable[[Any], Any]) -> Callable[[Any], Any
                 )
 
         url = click.option("--url", metavar="URL", help="A server. Its token is RANKLOOP_TOKEN.")
-        described = options.together(*parameters, options.data, url, options.as_json)(run)
+        shared = options.data, url, options.as_json, options.unused_seed
+        described = options.together(*parameters, *shared)(run)
         return command.command(name, help=act.__doc__)(described)
 
     return decorate
@@ -143,6 +144,12 @@ _SPLIT = click.option("--split", metavar="SHARES", help="The arms' shares, as in
         multiple=True,
         metavar="NAME",
         help="A metric that should fall. Repeatable.",
+    ),
+    click.option(
+        "--higher-is-better",
+        multiple=True,
+        metavar="NAME",
+        help="One that should rise, despite its name. Repeatable.",
     ),
 )
 def _create(desk: "Experiments", traffic: str, split: str, value: str, **settings: Any) -> Any:

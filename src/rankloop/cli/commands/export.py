@@ -36,6 +36,4 @@ def command(
     """
     with output.progress_bars():
         export = rl.export(model, format, out, name=name, store=store)
-    if as_json:
-        output.tell(export.warnings)
     output.show(export, as_json=as_json)

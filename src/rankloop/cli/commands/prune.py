@@ -18,6 +18,7 @@ from rankloop.cli import options, output
     help="The first day to keep, in UTC.",
 )
 @options.as_json
+@options.unused_seed
 def command(log: tuple[Path, ...], before: datetime, as_json: bool) -> None:
     """Drop pages and events older than a date, for good.
 

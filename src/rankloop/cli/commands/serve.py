@@ -50,6 +50,7 @@ from rankloop.cli import options, output
     metavar="N",
     help="The size at which a segment of the log is sealed into Parquet.",
 )
+@options.unused_seed
 def command(
     models: tuple[str, ...],
     data: Path,

@@ -14,7 +14,8 @@ from rankloop.core.results import plain
 from rankloop.online.experiments.assignment import assign, draw, normalise
 
 STAGES = ("draft", "interleaving", "ab", "concluded")
-_VERSION = 1
+_VERSION = 2
+_OF_METRICS = ("metrics", "guardrails", "lower_is_better", "higher_is_better")
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,13 @@ class Experiment:
     metrics: Sequence[str] = ()
     guardrails: Sequence[str] = ()
     lower_is_better: Sequence[str] = ()
+    higher_is_better: Sequence[str] = ()
     winner: str | None = None
     ended: datetime | None = None
     """When it was concluded. What users do afterwards, off its pages, is no part of it."""
 
     def __post_init__(self) -> None:
-        for name in ("rankers", "survivors", "metrics", "guardrails", "lower_is_better"):
+        for name in ("rankers", "survivors", *_OF_METRICS):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, tuple(getattr(self, name)))
         if not 0 < len(quote(self.name, safe="")) <= 200:
@@ -67,6 +69,10 @@ class Experiment:
         """The rankers of stage two, the control first."""
         candidates = self.rankers if self.survivors is None else self.survivors
         return tuple(dict.fromkeys([self.control, *candidates]))
+
+    @property
+    def named_metrics(self) -> tuple[str, ...]:
+        return tuple(metric for name in _OF_METRICS for metric in getattr(self, name))
 
     def includes(self, user_id: object) -> bool:
         """Whether the user takes part in the present stage."""

@@ -77,7 +77,7 @@ def stage_folders(db: Database, folders: Sequence[EventFolder], settings: Settin
         knows_items=True,
         simulated=log.is_simulated(),
         one_user_in=step,
-        foreseen=(*saved.metrics, *saved.guardrails, *saved.lower_is_better) if saved else (),
+        foreseen=saved.named_metrics if saved else (),
         kinds=log.kinds,
         weights=weights,
     )

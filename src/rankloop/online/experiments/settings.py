@@ -55,6 +55,7 @@ class Settings:
             metrics=self.metrics or experiment.metrics,
             guardrails=self.guardrails or experiment.guardrails,
             lower_is_better=(*self.lower_is_better, *experiment.lower_is_better),
+            higher_is_better=(*self.higher_is_better, *experiment.higher_is_better),
             split=self.split or experiment.split,
         )
 
