@@ -25,10 +25,11 @@ from rankloop.ranking.training.fitting import Choices, fit
 from rankloop.ranking.training.pool import Pool
 
 SEEDS, CURVES_A_SEED, TOLERANCE = range(10, 15), 8, 0.05
+# These flat logs lack each ranker's list, and on the MSLR sample they do not always give a curve.
 USERS_FOR_CURVES = {"Yahoo sample": (20, 60), "MSLR sample": ()}
 
 
-def pools(train, log, attraction, seed):
+def pools(train, log, attraction, seed, measures):
     rows = log.shown.doc_ids.cast(str).cast(int).to_numpy()
     # A row's number stands for its 300 features until the lists are made.
     numbered = replace(log.shown, features=rows[:, None].astype(np.float32))
@@ -47,7 +48,7 @@ def pools(train, log, attraction, seed):
     )
     return {
         "raw clicks": lessons(log, given_propensities("none")),
-        "corrected": lessons(log, measure_propensities(log)),
+        **({"corrected": lessons(log, measure_propensities(log))} if measures else {}),
         "corrected by the true curve": lessons(log, truth),
         "expected clicks and the true curve": lessons(replace(log, shown=expected), truth),
         "true labels of the items shown": Pool(judged, seed),
@@ -66,7 +67,8 @@ def trial(sample, seed, scores, curves):
         return read_clicks(table, Request())
 
     log, columns = new_log(study.USERS_A_QUERY[sample]), np.arange(train.features.shape[1])
-    for name, pool in pools(train, log, catalogue.appeal.attraction, seed).items():
+    measures = bool(USERS_FOR_CURVES[sample])
+    for name, pool in pools(train, log, catalogue.appeal.attraction, seed, measures).items():
         model = fit(pool, pool.queries, Recipe(seed=seed), Choices(columns, {}))
         scores[name] += [study.ndcg(model.score(data.features), data) for data in unasked]
     for users in USERS_FOR_CURVES[sample]:
@@ -92,10 +94,10 @@ def tables(sample):
         trial(sample, seed, scores, curves)
     pooled = {name: np.concatenate(values) for name, values in scores.items()}
     rows = [
-        [name, f"{values.mean():.4f}", estimate(values - pooled["corrected"]).text("+.4f")]
+        [name, f"{values.mean():.4f}", estimate(values - pooled["raw clicks"]).text("+.4f")]
         for name, values in pooled.items()
     ]
-    print_table(sample, ["learnt from", "NDCG@5", "over the corrected model"], rows)
+    print_table(sample, ["learnt from", "NDCG@5", "over raw clicks"], rows)
     header = ["searches", "logs", "largest mean error", "covered", f"within {TOLERANCE}"]
     if curves:
         print_table("The curve", header, [curve_row(each) for each in curves.values()])
