@@ -8,6 +8,9 @@ from pathlib import Path
 
 # Generated inputs are large, so they are made once and kept where git ignores them.
 CACHE = Path(__file__).parent.parent / "build" / "benchmarks"
+# Distributed XGBoost listens on every interface, so it gets a network with only loopback.
+_LOOPBACK_UP = 'ip link set lo up && exec "$@"'
+OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", _LOOPBACK_UP, "sh"]
 
 
 def best_times(jobs, rounds=3, calls=1):

@@ -19,20 +19,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import scaling_inputs as inputs
-from benchmarks.harness import CACHE, print_table
+from benchmarks.harness import CACHE, OFFLINE, print_table
 
 LOCAL = ["--engine", "spark", "--master", "local[2]"]
 CLUSTER = ["--engine", "spark", "--master", "local-cluster[2,1,1024]"]
-# Distributed XGBoost listens on every interface, so it gets a network with only loopback.
-OFFLINE = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "sh",
-]
 
 
 @dataclass

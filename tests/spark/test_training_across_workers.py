@@ -8,17 +8,9 @@ import sys
 import pytest
 
 import rankloop as rl
+from benchmarks.harness import OFFLINE
 from rankloop.demo.generator import generate_judgments
 
-OFFLINE = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "sh",
-]
 WITHOUT_SPARK = """
 import sys
 sys.modules["pyspark"] = sys.modules["xgboost"] = None

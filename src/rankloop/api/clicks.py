@@ -8,7 +8,7 @@ from typing import Any
 
 from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
-from rankloop.core.words import Names, listed
+from rankloop.core.words import Names, each_of, listed
 from rankloop.online.experiments.settings import named_numbers, seconds
 from rankloop.online.feedback.bias.curves import REMEDY
 from rankloop.online.feedback.bias.given import curve_table, given_propensities
@@ -60,15 +60,12 @@ def clicks(
     given = given_propensities(propensities)
     if given is not None and models[0] != "pbm":
         raise InputError(f"--propensities is for pbm, and {models[0]} has its own. Leave one out.")
-    inputs = [
-        s for each in (log, test) for s in (each if isinstance(each, list | tuple) else [each])
-    ]
     if out is not None and curve is not None and Path(out).resolve() == Path(curve).resolve():
         raise InputError(f"--out and --curve are both {out}. Name two files.")
     for target, check in ((out, check_target), (curve, format_of)):
         if target is not None:
             check(target)
-            refuse_overwriting(target, [*inputs, propensities])
+            refuse_overwriting(target, [*each_of(log, test), propensities])
     request = request_of(
         value=value, attribution_window=attribution_window, ignore=ignore, **columns
     )

@@ -1,6 +1,5 @@
 """What `rl.train` and `rl.evaluate` do with a click log."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -21,10 +20,10 @@ from rankloop.online.feedback.offline.workflow import estimate_offline, in_log_o
 from rankloop.online.feedback.reading.request import position_column
 from rankloop.online.feedback.reading.workflow import Logs, read_clicks
 from rankloop.ranking.evaluation.columns import find_positions, find_scores
-from rankloop.ranking.evaluation.systems import by_name, free_name, line_up
-from rankloop.ranking.model import Model, load
+from rankloop.ranking.evaluation.systems import Lineup, by_name, open_ranker, score_columns
+from rankloop.ranking.model import Model
 from rankloop.ranking.training import Recipe
-from rankloop.readers.columns import named, plain
+from rankloop.readers.columns import named
 
 T = TypeVar("T")
 
@@ -103,17 +102,16 @@ def evaluate_on_clicks(
     positions = [name for name in positions if not named([shown_at or ""], name)]
     if control is not None and named([shown_at or ""], control):
         control = LOGGED_ORDER
-    opened = [(name, _opened(ranker, data)) for name, ranker in by_name(rankers)]
+    opened = [(name, open_ranker(ranker, data)) for name, ranker in by_name(rankers)]
     if not (opened or scores or positions):
-        scores = sorted(
-            (c for c in columns if plain(c).replace("rankloop", "") == "score"), key=len
-        )
+        scores = score_columns(columns)
     if not (opened or scores or positions):
         raise InputError(
             "There is no other order to compare with the logged one. Give a model with --model, "
             "or a table's column with --score."
         )
-    needed = [name for _, each in opened if isinstance(each, Model) for name in each.features]
+    lineup = Lineup(opened, scores, positions, {})
+    needed = [name for model in lineup.models for name in model.features]
     request = request_of(
         use=list(dict.fromkeys(needed)),
         by=by,
@@ -125,21 +123,10 @@ def evaluate_on_clicks(
     log = read_clicks(data, request)
     systems: dict[str, Model | Floats] = dict(find_positions(log.shown, name) for name in positions)
     systems |= dict(find_scores(log.shown, name) for name in scores)
-    for wanted, ranker in opened:
+    for name, ranker in lineup.named_rankers([LOGGED_ORDER, *systems]).items():
         is_array = isinstance(ranker, np.ndarray)
-        name = wanted or ("scores" if is_array else ranker.ranker)
-        name = free_name(name, {LOGGED_ORDER: None, **systems})
         systems[name] = in_log_order(ranker, name, log) if is_array else ranker
     return estimate_offline(log, systems, given, metrics=chosen, by=by, control=control)
-
-
-def _opened(ranker: Any, data: Logs) -> Any:
-    """A model, or an array of scores."""
-    if isinstance(ranker, str | os.PathLike):
-        return load(ranker)
-    if isinstance(ranker, Model):
-        return ranker
-    return line_up(data, [ranker], scores=(), positions=(), by=(), ignore=()).rankers[0][1]
 
 
 def _metrics(names: Sequence[str], given: Propensities | None) -> list[ClickMetric]:

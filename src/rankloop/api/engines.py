@@ -11,6 +11,7 @@ from rankloop.core.data import RankingData
 from rankloop.core.engine import one_machine
 from rankloop.core.errors import InputError, choose
 from rankloop.core.memory import available_memory
+from rankloop.core.words import each_of
 from rankloop.readers.row_groups import stretches_of
 from rankloop.readers.splits import Reader, Tables, is_address
 from rankloop.readers.tables import sources_of
@@ -25,7 +26,7 @@ def is_spark_frame(source: object) -> bool:
 
 
 def wants_spark(engine: Any, master: str | None, *inputs: Any) -> bool:
-    sources = _flat(inputs)
+    sources = each_of(*inputs)
     if engine is not None and not type(engine).__module__.startswith("pyspark.sql"):
         choose(dict.fromkeys(["embedded", "spark"]), str(engine), "engine")
     has_frame = any(map(is_spark_frame, sources))
@@ -62,7 +63,7 @@ def spark_reader(engine: Any, master: str | None, *inputs: Any) -> Iterator[Read
     from rankloop.spark.reader import SparkReader
     from rankloop.spark.session import session_for
 
-    frames = filter(is_spark_frame, _flat(inputs))
+    frames = filter(is_spark_frame, each_of(*inputs))
     given = next((frame.sparkSession for frame in frames), None if engine == "spark" else engine)
     with warnings.catch_warnings():
         # Rows reach rankloop as Arrow, and never as pandas.
@@ -91,13 +92,9 @@ def split_tables(engine: Any, master: str | None, data: Any) -> Iterator[Tables 
 
 def _is_large_parquet(data: Any) -> bool:
     needed = 0
-    for source in _flat([data]):
+    for source in each_of(data):
         stretches = stretches_of(source) if isinstance(source, str | os.PathLike) else None
         if not stretches:
             return False
         needed += sum(s.rows * (s.columns * _BYTES_PER_CELL + _BYTES_PER_ROW) for s in stretches)
     return needed > min(_MOST_HELD, available_memory() // 2)
-
-
-def _flat(inputs: Any) -> list[Any]:
-    return [s for each in inputs for s in (each if isinstance(each, list | tuple) else [each])]

@@ -14,6 +14,7 @@ from rankloop.core.errors import InputError
 from rankloop.core.files import PathLike, refuse_overwriting
 from rankloop.core.progress import track
 from rankloop.core.results import Paragraph, Part, Result
+from rankloop.core.words import each_of
 from rankloop.ranking.model import Model, load
 from rankloop.ranking.model.columns import as_in_training
 from rankloop.ranking.model.folder import refuse_model_file
@@ -67,7 +68,7 @@ def rank(
     is "spark", with a `master`, or a SparkSession. A Spark DataFrame brings its own.
     """
     on_spark = wants_spark(engine, master, data, out)
-    if out is None and any(map(is_address, data if isinstance(data, list | tuple) else [data])):
+    if out is None and any(map(is_address, each_of(data))):
         raise InputError("Rows read from an address stay on Spark. Give `out`, or a DataFrame.")
     if out is not None and not is_address(out):
         if isinstance(data, RankingData):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 Names = str | Sequence[str]
 
@@ -17,3 +18,8 @@ def listed(names: Names | None) -> tuple[str, ...]:
     if names is None:
         return ()
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def each_of(*arguments: Any) -> list[Any]:
+    """What is in arguments that may each be one thing, or a list or tuple of them."""
+    return [one for a in arguments for one in (a if isinstance(a, list | tuple) else [a])]

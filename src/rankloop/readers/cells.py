@@ -36,6 +36,11 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
+def ids_of(column: pl.Series) -> pl.Series:
+    """As text with no space around it, and null where blank."""
+    return as_text(column).str.strip_chars().replace("", None)
+
+
 def tidy(column: pl.Series) -> pl.Series:
     """Text in lower case, null where it stands for a missing value, with signs in front."""
     cells = column.str.strip_chars_end("\0").str.normalize("NFKC")

@@ -11,7 +11,7 @@ from rankloop.core.arrays import Block, Floats
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
 from rankloop.readers.categories import category_text
-from rankloop.readers.cells import as_text, numbers_of
+from rankloop.readers.cells import ids_of, numbers_of
 from rankloop.readers.columns import match_names
 from rankloop.readers.features import encode, to_block
 from rankloop.readers.limits import check_width
@@ -144,4 +144,4 @@ def _piece(batch: Loaded, roles: Roles, request: Request) -> Piece:
 def _ids(column: pl.Series | None, rows: int) -> pl.Series:
     if column is None:
         return pl.repeat(None, rows, dtype=pl.String, eager=True)
-    return as_text(column).str.strip_chars().replace("", None)
+    return ids_of(column)

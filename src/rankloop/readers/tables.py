@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.errors import InputError
+from rankloop.core.words import each_of
 from rankloop.readers import frames
 from rankloop.readers.cells import CellTypes
 from rankloop.readers.columns import is_id, is_nameless
@@ -43,7 +44,7 @@ def name_of(source: Source) -> str:
 
 def sources_of(source: Source | Sequence[Source]) -> list[Source]:
     """One table or several, as a list."""
-    sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+    sources = each_of(source)
     if not sources:
         raise InputError("No table was given. Give a path, or a pandas, Polars or Arrow table.")
     paths = Counter(Path(s).resolve() for s in sources if isinstance(s, str | os.PathLike))

@@ -10,7 +10,7 @@ from rankloop.core.results import Paragraph, Part
 from rankloop.core.words import counted
 from rankloop.online.feedback.bias.curves import Curve
 from rankloop.online.feedback.result import POSITION_ALONE, Clicks, curve_tables
-from rankloop.reports.page import Plot, Section, page
+from rankloop.reports.page import Plot, Section, page, what_was_read
 from rankloop.reports.plots import BLUE, GREY, plot, shorten
 
 _SURFACES_DRAWN, _POSITIONS_DRAWN = 8, 50
@@ -26,7 +26,7 @@ def render(result: Clicks) -> str:
             Section("Position bias", bias),
             Section("Click models", [_perplexities(result), *result.fits()]),
             Section("Judgments", list(_judgments(result))),
-            Section("What was read", [Paragraph(text, "note") for text in result.inputs]),
+            what_was_read(result.inputs),
         ],
     )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,7 @@ class ShardedDatabase(Database):
             # Copies of live segments are on this machine alone.
             is_copy = file.parent == self.scratch
             runs[-1].append((name, bytes_of(file) if is_copy else file.absolute()))
-        self.adopt(name, self.engine.spread(runs).map(_flat), schema, height)
+        self.adopt(name, self.engine.spread(runs).map(chain.from_iterable), schema, height)
 
     def adopt(self, name: str, pieces: Parts, schema: pa.Schema, height: int) -> None:
         """Make a table of pieces in no order. Adopt every table before the first `gather`."""
@@ -181,11 +182,6 @@ def height_of(file: Path) -> int:
         return pq.read_metadata(file).num_rows
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} could not be read. Restore or remove it.") from error
-
-
-def _flat(runs: Iterator[list[Piece]]) -> Iterator[Piece]:
-    for run in runs:
-        yield from run
 
 
 def _frame(db: Database, sql: str) -> Iterator[pl.DataFrame]:

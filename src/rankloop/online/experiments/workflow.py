@@ -8,6 +8,7 @@ import polars as pl
 from rankloop.core.engine import OneMachine
 from rankloop.core.errors import InputError
 from rankloop.core.progress import track
+from rankloop.core.words import each_of
 from rankloop.online.events import EventFolder
 from rankloop.online.events.database import Database, scratch_database
 from rankloop.online.events.folder import SCHEMAS
@@ -55,10 +56,10 @@ def analyze_log(
 
 
 def _sources(log: Source | Sequence[Source]) -> list[Source]:
-    sources = list(log) if isinstance(log, list | tuple) else [log]
+    sources = each_of(log)
     if not sources:
         raise InputError("Give at least one log.")
-    return sources  # type: ignore[return-value]
+    return sources
 
 
 def _height(source: Source) -> int:

@@ -14,11 +14,12 @@ from rankloop.core.data import RankingData, labels_of, query_of_rows, rows_of, t
 from rankloop.core.errors import InputError
 from rankloop.core.words import counted
 from rankloop.online.feedback.models.pages import Codes
-from rankloop.ranking.model.hashing import Hashes, scrambled
+from rankloop.ranking.model.hashing import Hashes, hash_ids, scrambled
 
 GROUPS = 2048
 """Intervals treat each of so many groups of users as one draw, whatever the size of the log."""
 _HELD_OUT, _MOST_UNTIMED = 0.2, 0.05
+_HASHED_AT_ONCE = 100_000
 _OF_ROWS = ("positions", "clicked", "pinned", "described", "pairs", "likeness", "standing")
 
 
@@ -83,6 +84,18 @@ class ClickLog:
     @property
     def top_docs(self) -> pl.Series:
         return self.pair_names["doc_id"].gather(self.pairs[self.shown.offsets[:-1]])
+
+    @cached_property
+    def page_hashes(self) -> tuple[Hashes, Hashes]:
+        """Of each page with its time, and without. Models store these, so they must not change."""
+
+        def with_(*time: pl.Expr) -> Hashes:
+            facts = [pl.lit(self.shown.query_ids), pl.col("query"), *time, pl.lit(self.top_docs)]
+            texts = self.pages.select(pl.concat_str(facts, separator="\n", ignore_nulls=True))
+            parts = texts.iter_slices(_HASHED_AT_ONCE)
+            return np.concatenate([hash_ids(part.to_series().to_list()) for part in parts])
+
+        return with_(pl.col("time").cast(pl.Int64, strict=False)), with_()
 
 
 @dataclass(frozen=True, eq=False)

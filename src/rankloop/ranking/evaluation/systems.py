@@ -83,7 +83,7 @@ def line_up(
     ignore: Sequence[str],
     **roles: Any,
 ) -> Lineup:
-    opened = [(name, _open(ranker, source)) for name, ranker in by_name(rankers)]
+    opened = [(name, open_ranker(ranker, source)) for name, ranker in by_name(rankers)]
     if not (opened or scores or positions):
         scores = _usual_scores(source)
     if models := [ranker for _, ranker in opened if not isinstance(ranker, np.ndarray)]:
@@ -144,7 +144,7 @@ def free_name(name: str, taken: Mapping[str, object]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _open(ranker: Any, source: Any) -> Any:
+def open_ranker(ranker: Any, source: Any) -> Any:
     """A model, or an array of scores."""
     if isinstance(ranker, str | os.PathLike):
         from rankloop.ranking.model import load
@@ -170,19 +170,23 @@ def _open(ranker: Any, source: Any) -> Any:
 
 
 def _usual_scores(source: Judgments) -> list[str]:
-    """`score`, and the scores that `rank` wrote beside it because that name was taken."""
     if isinstance(source, RankingData):
         name, columns = source.origin.name, [*dict.fromkeys([*source.kept, *source.schema.names])]
     else:
         first = sources_of(source)[0]
         name, columns = name_of(first), next(verbatim_batches(first)).frame.columns
-    found = [column for column in columns if plain(column).replace("rankloop", "") == "score"]
+    found = score_columns(columns)
     if not found:
         raise InputError(
             f"{name} has no column 'score', so there is no ranking to evaluate. Give a model with "
             f"--model, or name one of its columns with --score: {quoted(columns, 12)}."
         )
-    return sorted(found, key=len)
+    return found
+
+
+def score_columns(columns: Iterable[str]) -> list[str]:
+    """`score`, and the scores that `rank` wrote beside it because that name was taken."""
+    return sorted((c for c in columns if plain(c).replace("rankloop", "") == "score"), key=len)
 
 
 def _in_row_order(scores: Floats, name: str, data: RankingData) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rankloop.core.arrays import Ints, Mask
-from rankloop.core.data import Origin, RankingData, labels_of
+from rankloop.core.data import Origin, labels_of
 from rankloop.core.progress import track
 from rankloop.core.schema import Schema
 from rankloop.ranking.evaluation import Evaluation
@@ -62,7 +62,7 @@ def evaluate_tables(
         most = _CHECKED_ROWS if shards.noticed.heights.total() <= _CHECKED_ROWS else 0
         glance = partial(_glanced, most or _CHECKED_ROWS // shards.count, kind)
         samples, tops = zip(*shards.parts.map(glance).collect(), strict=True)
-        sample = _table(stacked(samples), first.origin)[0]
+        sample = grouped(stacked(samples), first.origin)[0]
         label = str(first.origin.label)
         turned = as_grades(labels_of(sample), sample.offsets, kind, label, tables.name)[1]
         columns, said = lineup.columns(sample)
@@ -121,11 +121,6 @@ def _seen(model: Any, ids: pl.Series, witnessed: Mask) -> Mask:
     )
 
 
-def _table(frame: pl.DataFrame, origin: Origin) -> tuple[RankingData, pl.DataFrame]:
-    data, rows = grouped(frame, origin)
-    return replace(data, kept={c.name[1:]: c for c in rows if c.name.startswith(":")}), rows
-
-
 def _glanced(
     most: int, kind: str | None, frames: Iterator[pl.DataFrame]
 ) -> Iterator[tuple[pl.DataFrame, float]]:
@@ -158,7 +153,7 @@ class _Measure:
 
     def __call__(self, frames: Iterator[pl.DataFrame]) -> Iterator[_Found]:
         for frame in frames:
-            data, rows = _table(frame, self.origin)
+            data, rows = grouped(frame, self.origin)
             data, starts = replace(data, labels=graded(data, self.label_kind)), data.offsets[:-1]
             scores = {name: sign * rows[c].to_numpy() for name, (c, sign) in self.systems.items()}
             flags = [column.to_numpy() for column in rows if column.name.startswith("witness ")]

@@ -83,7 +83,7 @@ def in_input_order(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def grouped(frame: pl.DataFrame, origin: Origin) -> tuple[RankingData, pl.DataFrame]:
-    """A shard as a table without features, and its rows in that table's order."""
+    """A shard as a table without features, and its rows in that order. `:x` is kept as `x`."""
     order, offsets = group_rows(frame["query"])
     frame = frame[order]
     data = RankingData(
@@ -94,6 +94,7 @@ def grouped(frame: pl.DataFrame, origin: Origin) -> tuple[RankingData, pl.DataFr
         query_ids=frame["query"].gather(offsets[:-1]).alias("query_id"),
         doc_ids=frame.get_column("doc", default=None),
         input_rows=frame["row"].to_numpy(),
+        kept={column.name[1:]: column for column in frame if column.name.startswith(":")},
         origin=origin,
     )
     return data, frame

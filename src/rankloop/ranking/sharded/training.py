@@ -224,8 +224,7 @@ def _exam(
             "Without --engine spark, fewer will do."
         )
     if theirs is None or test is None:
-        data, rows = lessons.table_of(roll.measured, pool.data.schema, origin)
-        data = replace(data, kept={c.name[1:]: c for c in rows if c.name.startswith(":")})
+        data, _ = lessons.table_of(roll.measured, pool.data.schema, origin)
         is_free = dealer.uses(pool.data) != MEASURE
         method = (
             f"Measured on {data.queries:,} queries, drawn at random, by a model that was fitted "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from rankloop.core.errors import InputError
-from rankloop.readers.cells import as_text, numbers_of
+from rankloop.readers.cells import ids_of, numbers_of
 from rankloop.readers.loaded import Loaded, first_true
 from rankloop.sessions.logs.text import LONGEST_BODY, LONGEST_QUERY, LONGEST_TITLE
 
@@ -33,7 +33,7 @@ def by_role(rows: Rows) -> pl.DataFrame:
     def text(role: str) -> pl.Series:
         if role not in roles:
             return pl.repeat(None, height, dtype=pl.String, eager=True)
-        return as_text(batch.frame[roles[role]]).str.strip_chars().replace("", None)
+        return ids_of(batch.frame[roles[role]])
 
     def numbers(role: str, blank: float) -> pl.Series:
         if role not in roles:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from rankloop.core.errors import InputError, quoted
-from rankloop.readers.cells import as_text
+from rankloop.readers.cells import ids_of
 from rankloop.readers.columns import find_column
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.tables import Source, name_of, read_batches
@@ -47,7 +47,7 @@ def read_flat(
 def read_aol(source: Source) -> Iterator[Rows]:
     """A row with an address is a click, and the address stands in for its page's title."""
     for rows in read_flat(source, {}, (), {}):
-        address = as_text(rows.batch.frame[rows.roles["doc"]]).str.strip_chars().replace("", None)
+        address = ids_of(rows.batch.frame[rows.roles["doc"]])
         frame = rows.batch.frame.with_columns(
             address.is_not_null().alias("(click)"),
             address.str.replace(r"^\w+://(www\.)?", "").alias("(title)"),

@@ -14,8 +14,8 @@ import polars as pl
 from rankloop.core.errors import InputError
 from rankloop.online.experiments.settings import number
 from rankloop.online.feedback.bias.curves import Curve, Propensities
-from rankloop.online.feedback.reading.cells import DEEPEST, ids_of, positions_of
-from rankloop.readers.cells import numbers_of
+from rankloop.online.feedback.reading.cells import DEEPEST, positions_of
+from rankloop.readers.cells import ids_of, numbers_of
 from rankloop.readers.columns import find_column, named
 from rankloop.readers.loaded import first_true
 from rankloop.readers.tables import read_table

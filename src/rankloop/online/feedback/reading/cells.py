@@ -1,4 +1,4 @@
-"""A click log's ids, positions and times, checked."""
+"""A click log's positions and times, checked."""
 
 from dataclasses import replace
 
@@ -11,10 +11,6 @@ from rankloop.readers.loaded import Loaded, first_true
 from rankloop.readers.times import Clock
 
 DEEPEST = 10_000
-
-
-def ids_of(column: pl.Series) -> pl.Series:
-    return as_text(column).str.strip_chars().replace("", None)
 
 
 def positions_of(batch: Loaded, name: str) -> pl.Series:

@@ -18,10 +18,11 @@ from rankloop.online.events.kinds import (
 )
 from rankloop.online.events.labels import Labels
 from rankloop.online.feedback.reading.assembly import Showings, featureless, in_runs
-from rankloop.online.feedback.reading.cells import ids_of, positions_of, times_of
+from rankloop.online.feedback.reading.cells import positions_of, times_of
 from rankloop.online.feedback.reading.engagement import engage
 from rankloop.online.feedback.reading.request import UBI_RESULTS, Request
 from rankloop.online.feedback.reading.room import require_room
+from rankloop.readers.cells import ids_of
 from rankloop.readers.loaded import Loaded
 from rankloop.readers.sizes import estimate_rows
 from rankloop.readers.tables import Source, name_of, read_batches
